@@ -9,7 +9,7 @@ from support.suites import ROOT
 
 SOURCE = ROOT / "src" / "stategrade"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-DISTRIBUTIONS = {"yaml": "pyyaml", "azure": "azure-identity"}
+DISTRIBUTIONS = {"yaml": "pyyaml", "azure": "azure-identity", "markdown_it": "markdown-it-py"}
 # Run by another program's interpreter, which has what they import.
 GUESTS = ("integrations/thinkingbox/launcher/", "integrations/training/verl/", "integrations/pytest_plugin.py")
 

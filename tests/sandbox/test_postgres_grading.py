@@ -105,7 +105,8 @@ def test_values_compare_by_their_type(shop, task):
     attempts = replay(shop(task), [set_values(0)], [f"{ODD_SESSION};; {set_values(1)}"], *damaged)
     on_orders = [[finding for finding in found(attempt) if finding[1] == "orders"] for attempt in attempts]
     assert [attempt.status for attempt in attempts] == ["passed"] * 2 + ["failed"] * len(VALUES)
-    assert [[field for _, _, field in findings] for findings in on_orders[2:]] == [[column] for column in VALUES]
+    paths = {"raw": "raw.a", "tags": "tags[2]"}
+    assert [[field for _, _, field in findings] for findings in on_orders[2:]] == [[paths.get(c, c)] for c in VALUES]
 
 
 def test_where_and_start_take_every_type_too(shop):
