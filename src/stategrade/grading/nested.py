@@ -20,7 +20,8 @@ def parse_document(cell: Any, column_type: ColumnType) -> Any:
     is_text = isinstance(cell, str) and column_type in ("json", "text") and cell[:1] in ("{", "[")
     parsed = parse_json_cell(cell) if is_text else cell
     is_document = isinstance(parsed, dict | list) and not exceeds_depth(parsed, MAX_ARGUMENTS_DEPTH)
-    return parsed if is_document and column_type != "unordered" else ABSENT
+    is_bytes = isinstance(cell, dict) and cell.keys() == {"hex"} and column_type != "json"
+    return parsed if is_document and not is_bytes and column_type != "unordered" else ABSENT
 
 
 def find_differences(column: str, expected: Any, actual: Any) -> list[Difference]:

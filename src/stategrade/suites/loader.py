@@ -31,10 +31,11 @@ from stategrade.suites.paths import find_named_path, find_on_disk, list_files
 from stategrade.suites.pins import collect_pinned_digests
 from stategrade.suites.python_data import PythonDocument
 from stategrade.suites.runtime import DescribeAttempt, FolderRuntime
-from stategrade.suites.sandboxes import Sandboxes, build_source_guard
+from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.secret_values import remember_task_secrets
 from stategrade.suites.servers import check_placeholders, digest_servers, list_server_files, read_servers
 from stategrade.suites.services import load_reply_functions, read_services
+from stategrade.suites.source_guard import build_source_guard
 from stategrade.suites.task_sets import TaskSelection, load_tasks
 from stategrade.suites.tasks import TaskReader
 from stategrade.suites.variables import Variables

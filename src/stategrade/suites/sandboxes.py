@@ -1,7 +1,6 @@
 """Build a suite's sandboxes from its store, its Python tools, its servers and its application."""
 
 import asyncio
-import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
@@ -17,13 +16,11 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stategrade.core.changes import Row
 from stategrade.core.concurrency import MAX_SETTLING, MAX_SETTLING_WITH_PROCESSES, JobSlots
 from stategrade.core.errors import BadInput, InfrastructureError, describe_unknown
-from stategrade.core.io.config_files import find_command_folders
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import Application, ToolSpec
 from stategrade.core.secrets import Secrets
@@ -31,8 +28,7 @@ from stategrade.sandbox.attempt import AttemptSandbox, LateWrites, SerialExecuto
 from stategrade.sandbox.containment.enclosure import Containment
 from stategrade.sandbox.services.config import ServiceConfig
 from stategrade.sandbox.services.stand_ins import StandIns, open_stand_ins
-from stategrade.sandbox.source.guard import SourceGuard, SourceGuards
-from stategrade.sandbox.source.names import SourceNames
+from stategrade.sandbox.source.guard import SourceGuards
 from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartKeys, StartRows, Store
 from stategrade.sandbox.stores.disk import wait_for_room
 from stategrade.sandbox.tools.app.config import AppConfig
@@ -40,9 +36,11 @@ from stategrade.sandbox.tools.knowledge import make_knowledge_tool
 from stategrade.sandbox.tools.launch import ProcessConfig
 from stategrade.sandbox.tools.mcp.config import ServerConfig
 from stategrade.suites.backends import Backend, BackendPool
+from stategrade.suites.clocks import describe_clocks, list_real_clocks
 from stategrade.suites.code.isolation import AttemptCode, SuiteCode
 from stategrade.suites.code.writes import has_write
 from stategrade.suites.services import wrap_reply_function
+from stategrade.suites.source_guard import list_code_folders
 from stategrade.suites.tasks import TaskRules
 
 if TYPE_CHECKING:
@@ -125,7 +123,7 @@ class Sandboxes:
                 SerialExecutor(self.store.is_blocking).enter(self.store.running())
             )
             is_sealed = bool(self._containment and self._containment.is_sealed and self._code.is_self_contained)
-            stack.enter_context(self._guard.around_suite(_list_code_folders(self.servers, self._code), is_sealed))
+            stack.enter_context(self._guard.around_suite(list_code_folders(self.servers, self._code), is_sealed))
             await stack.enter_async_context(self._guard.stop_on_write())
             self._room_for_reuse = None
             if self.reuses_processes and (copies := self.store.count_copies_on_disk()) is not None:
@@ -144,7 +142,7 @@ class Sandboxes:
                 self._pool = BackendPool(self._start_backend, self.servers, StartKeys(self.store.tables))
                 stack.push_async_callback(self._pool.close)
             # This comes last, because a server's first start shows whether its clock can be set.
-            conditions = _describe_clocks(self._now, self.store, self.servers, self._hands_database) | conditions
+            conditions = describe_clocks(self._now, self.store, self.servers, self._hands_database) | conditions
             self._conditions = conditions
             try:
                 yield conditions
@@ -231,7 +229,7 @@ class Sandboxes:
         if not self.servers or self._containment is None or self._containment.allowed or None in stores:
             return None
         # A run, too, grades by what a solution did a while ago. But no deadline on the hour may pass in between.
-        has_real_clock = self._functions or self.store.real_clock_in or _list_real_clocks(self.servers)
+        has_real_clock = self._functions or self.store.real_clock_in or list_real_clocks(self.servers)
         hours = f"{datetime.now().astimezone():%F %H %z} {time.time() // 3600}" if has_real_clock else ""
         return digest([stores, dict(self._conditions), self.instructions, hours])
 
@@ -434,80 +432,3 @@ def _join_instructions(servers: Sequence["ToolProcess"]) -> str:
         for server in servers
         if server.instructions
     )
-
-
-def build_source_guard(
-    store: Store,
-    folder: Path,
-    allowed: Sequence[str],
-    servers: Sequence[ProcessConfig] = (),
-    containment: Containment | None = None,
-) -> SourceGuards:
-    """Return the guards that keep a run from writing to the source databases. The `allowed` files may name those."""
-    folder = folder.resolve()
-
-    def list_contained_folders(names: SourceNames) -> list[Path]:
-        is_exempt = containment and containment.is_declared and containment.redirects(names)
-        return _list_server_folders(servers) if is_exempt else []
-
-    files = [(folder / os.path.expanduser(file)).resolve() for file in allowed]
-    sources = {name: source for name, own in store.by_name.items() if (source := own.describe_source())}
-    return SourceGuards(
-        {name: SourceGuard(own, folder, files, list_contained_folders) for name, own in sources.items()}
-    )
-
-
-def _list_code_folders(servers: Sequence[ProcessConfig], code: SuiteCode) -> list[Path]:
-    """Return the servers' folders, and those of the Python files if they can reach a database on their own."""
-    return [*_list_server_folders(servers), *([] if code.is_self_contained else code.folders)]
-
-
-def _list_server_folders(servers: Sequence[ProcessConfig]) -> list[Path]:
-    of_servers = (find_command_folders([*server.command, *server.env.values()], server.folder) for server in servers)
-    return [folder for folders in of_servers for folder in folders]
-
-
-def _describe_clocks(
-    now: datetime, store: Store, servers: Sequence[ProcessConfig], gives_database_access: bool
-) -> dict[str, str]:
-    """Describe the clocks that an attempt reads, for the run's record.
-
-    `clock` is the suite's time. If there are other clocks, `clocks` is the text that reports show instead. Call this
-    after each server has started once, since only then is it known whether its clock can be set.
-    """
-    conditions = {"clock": now.isoformat()}
-    real = _list_real_clocks(servers)
-    if gives_database_access:
-        real.append("the agent")
-    if store.real_clock_in:
-        real.append(store.real_clock_in)
-    if not (servers or real):
-        return conditions
-    parts = []
-    if with_set_clock := [server for server in servers if server.clock_status.is_set]:
-        parts.append(f"{now.isoformat()} in {_name_servers(with_set_clock, servers)}")
-    elif not (servers or gives_database_access):
-        parts.append(f"{now.isoformat()} in db.now")
-    if real:
-        parts.append(f"real in {' and '.join(real)}")
-    return conditions | {"clocks": ", but ".join(parts)}
-
-
-def _list_real_clocks(servers: Sequence[ProcessConfig]) -> list[str]:
-    real = []
-    for is_given_now in (False, True):
-        if unset := [s for s in servers if not s.clock_status.is_set and s.mentions("{now}") == is_given_now]:
-            real.append(_name_servers(unset, servers) + (" (except where {now} is used)" if is_given_now else ""))
-    for server in servers:
-        if server.clock_status.is_set and server.clock_status.real_clock_programs:
-            real.append(
-                f"{', '.join(server.clock_status.real_clock_programs)} under {_name_servers([server], servers)}"
-            )
-    return real
-
-
-def _name_servers(subset: Sequence[ProcessConfig], servers: Sequence[ProcessConfig]) -> str:
-    if any(isinstance(server, AppConfig) for server in subset):
-        return " and ".join(server.title for server in subset)
-    names = "" if len(subset) == len(servers) else f" {', '.join(server.name for server in subset)}"
-    return f"the server{'s' if len(subset) > 1 else ''}{names}"
