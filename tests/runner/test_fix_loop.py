@@ -111,11 +111,3 @@ def test_a_run_records_the_commits_of_its_suite_and_its_agent():
     assert find_commits(f"python:{script}:play") == find_commits(f"command:python3 {script}") == commits
     shutil.copy(suite / "tasks/first-renewal.yaml", suite / "tasks/new.yaml")
     assert find_commits("idle") == {"suite": f"{commits['suite']}-dirty"}
-
-
-def test_if_every_task_failed_the_run_is_of_the_whole_suite_and_can_meet_a_gate():
-    tasks = stategrade.run(LIBRARY, "idle", k=1, state_only=True).report()["per_task"]
-    write_run("red.run", dict.fromkeys(tasks, ".F"), suite="library", user="scripted", state_only=True)
-
-    assert "chosen" not in run("fixed.run", "--failed-in", "red.run").out
-    assert cli("report", "fixed.run", "--require", "pass@1=1").code == 0

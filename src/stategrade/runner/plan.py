@@ -16,7 +16,7 @@ from stategrade.core.io.text import digest
 from stategrade.core.protocols import Suite, add_instructions
 from stategrade.core.task import Task, sample_tasks
 from stategrade.models.spec import ModelSpec
-from stategrade.results.store.reader import RunReader, open_reader
+from stategrade.results.store.reader import open_reader
 from stategrade.results.store.records import TASKS_CHOSEN, RunInfo, TaskInfo
 from stategrade.results.store.writer import RunWriter
 from stategrade.runner.options import RunOptions
@@ -53,7 +53,7 @@ def describe_drafts(ids: Sequence[str]) -> str:
 def _select_failed_tasks(suite: Suite, path: Path, globs: Sequence[str], sample: int | None) -> list[Task]:
     """Return the tasks that `select_tasks` selects among those with a failure in the run file `path`."""
     with open_reader(path) as run:
-        failed = _list_failed_tasks(run)
+        failed = {task for (task, _), status in run.statuses().items() if status == "failed"}
         earlier_suite = run.info().suite
     if not failed:
         raise BadInput(f"--failed-in {path}: no attempt failed in this run, so there is no task to try again")
@@ -66,18 +66,9 @@ def _select_failed_tasks(suite: Suite, path: Path, globs: Sequence[str], sample:
     return select_tasks(replace(suite, tasks=tuple(tasks), drafts=()), (), sample)
 
 
-def _list_failed_tasks(run: RunReader) -> set[str]:
-    return {task for (task, _), status in run.statuses().items() if status == "failed"}
-
-
-def _describe_failed_in(suite: Suite, path: Path) -> str | None:
-    """Say how --failed-in chose the tasks, or return None if every task failed, so that it left none out.
-
-    The time tells apart two runs whose files had the same name.
-    """
+def _describe_failed_in(path: Path) -> str:
+    """Say how --failed-in chose the tasks. The time tells apart two runs whose files had the same name."""
     with open_reader(path) as run:
-        if _list_failed_tasks(run) >= {task.id for task in suite.tasks}:
-            return None
         started = run.info().started
     return f"those that failed in {path.name}" + (f", a run of {started}" if started else "")
 
@@ -120,8 +111,8 @@ def describe_run(
     interventions = participants.interventions
     if participants.persona:
         conditions = {**conditions, "persona": participants.persona.name}
-    if options.failed_in is not None and (chosen := _describe_failed_in(suite, Path(options.failed_in))):
-        conditions = {**conditions, TASKS_CHOSEN: chosen}
+    if options.failed_in is not None:
+        conditions = {**conditions, TASKS_CHOSEN: _describe_failed_in(Path(options.failed_in))}
     identity = {
         **participants.identity(),
         "seed": str(options.seed),
