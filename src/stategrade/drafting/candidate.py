@@ -1,13 +1,14 @@
 """Put the parts of a replayed conversation together, as the task that it would become."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from typing import Any
 
-from stategrade.core.column_names import to_snake_case
+from stategrade.core.column_names import is_prose_name, to_snake_case
 from stategrade.core.events import Call, Message, list_calls, list_messages
 from stategrade.core.formatting import format_row
 from stategrade.core.io.text import digest
@@ -16,6 +17,7 @@ from stategrade.core.masking import Masker, find_secrets, may_need_masks
 from stategrade.core.secrets import get_known_secrets
 from stategrade.core.sentences import find_requests
 from stategrade.core.task import SayStep, Task
+from stategrade.drafting.asks import Ask, build_ask
 from stategrade.drafting.brief import build_brief
 from stategrade.drafting.expect import build_expected
 from stategrade.drafting.logs.reading import Conversation
@@ -25,6 +27,7 @@ from stategrade.drafting.solution import Step, build_steps, choose_calls, list_r
 from stategrade.episode.users.scripted.goal import content_words
 from stategrade.suites.answering import claims_work, find_missing_answer, is_refusal, list_statements
 from stategrade.suites.required.context import TaskContext
+from stategrade.suites.required.solution import iter_named_values
 from stategrade.suites.secret_values import SECRET_LABEL
 from stategrade.suites.tasks import TaskRules
 
@@ -72,19 +75,36 @@ class Candidate:
         """Return what kind of thing the conversation did, in words. It names the conversation's group."""
         if not self.changes_nothing:
             codes = sorted(self.expected.codes, key=lambda code: ("=" in code, code))
+            codes += [f"{tool} repeated" for tool in self._repeated]
             return f"{', '.join(self._acting_tools)}: {', '.join(codes)}".strip(": ")
         calls = self._replay.play.calls
         how = [
             *(["after a lookup"] if any(not self._tools[c.step.tool].ends_conversation for c in self._worked) else []),
             *(f"{call.step.tool} fails" for call in calls[-1:] if call.result.error),
             *(["handed over"] if self._is_handed_over else []),
+            *(["said to be done"] if self._claims_work else []),
         ]
         return ", ".join([f"no change on {' and '.join(self._asked_for)}" if self._asked_for else "no change", *how])
 
     @cached_property
     def case(self) -> str:
-        """Return a digest that is equal for conversations that should end in the same state."""
-        return digest([self.conversation.task or self.brief.identity, self._task.start_digest])
+        """Return a digest that is equal for conversations whose users said the same."""
+        said = re.findall(r"\w+", self.brief.request.casefold()), self.brief.ids, self.brief.answers
+        return digest([self.conversation.task or said, self._task.start_digest])
+
+    @cached_property
+    def about(self) -> str:
+        """Return a digest that is equal for conversations whose requests are worth comparing."""
+        lookups = [call.arguments for call in self._worked[:1] if not call.result.changes]
+        return digest([self.conversation.task or self.brief.ids or lookups or self.ask.topics, self._task.start_digest])
+
+    @cached_property
+    def ask(self) -> Ask:
+        if self.conversation.task:  # all attempts at a task were asked the same
+            return Ask([], [], [], [], [], [], {}, is_question=False)
+        is_dealt_with = self._claims_work or self._is_handed_over or any(map(is_refusal, self._statements))
+        is_question = self.changes_nothing and not is_dealt_with
+        return build_ask(self.brief, self._worked, self._tools, self._acting_tools, is_question=is_question)
 
     @cached_property
     def subject(self) -> str:
@@ -132,7 +152,7 @@ class Candidate:
         """Return the request and then each change, masked and on one line of at most `length` characters."""
         entries = self.expected.entries[:_ENTRIES_IN_SUMMARY]
         if self._pasted or may_need_masks(repr([self.conversation.events, entries]), get_known_secrets()):
-            lines = [self.mask(self.brief.request), *map(_describe_entry, self._masker.mask(entries))]
+            lines = [self.mask(self.brief.request), *map(_describe_entry, self._mask_data(entries))]
         else:
             lines = [self.brief.request, *map(_describe_entry, entries)]
         return [" ".join(line.split())[:length] for line in lines]
@@ -140,10 +160,36 @@ class Candidate:
     def mask(self, text: str) -> str:
         return self._masker.mask(Message("user", text)).text
 
+    def _mask_data(self, data: Any) -> Any:
+        """Mask data, also where a short secret is the whole value of a field with a harmless name."""
+
+        def hide(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: hide(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [*map(hide, value)]
+            return self._masker.given[str(value)] if str(value) in self._pasted else value
+
+        return self._masker.mask(hide(data))
+
     @cached_property
     def _acting_tools(self) -> list[str]:
         """Return the tools that wrote. Their order does not make another kind of conversation."""
         return sorted({*(call.step.tool for call in self._replay.play.calls if call.result.changes), *self._unseen})
+
+    @cached_property
+    def _repeated(self) -> list[str]:
+        """Return the tools that wrote twice with the same arguments."""
+        writes = Counter((c.step.tool, digest(c.step.arguments)) for c in self._worked if c.result.changes)
+        return sorted({tool for (tool, _), times in writes.items() if times > 1})
+
+    @cached_property
+    def _statements(self) -> list[str]:
+        return list_statements([text for _, text in list_replies(self.conversation.events)])
+
+    @cached_property
+    def _claims_work(self) -> bool:
+        return self.changes_nothing and claims_work(self._statements, self.brief.request)
 
     @cached_property
     def _asked_for(self) -> list[str]:
@@ -216,7 +262,7 @@ class Candidate:
         logged["solution"] = [{"say": self.mask(step["say"])} if "say" in step else step for step in steps]
         knows = logged["user"].get("knows", {})
         knows |= {name: self.mask(value) for name, value in knows.items()}
-        logged = self._masker.mask(logged)
+        logged = self._mask_data(logged)
         needs_secret = self._return_secrets(logged["solution"])
         # Another agent may need more turns than this one did.
         replies = 2 * sum(message.role == "user" for message in list_messages(self.conversation.events)[1:])
@@ -233,7 +279,7 @@ class Candidate:
         return Version(data, [*map(self.mask, self._list_notes(has_expect=has_expect))], needs_secret)
 
     def _return_secrets(self, steps: list[Step]) -> bool:
-        """Bind each secret's label to the result that gave it. Return whether a lookup needs one that none gave."""
+        """Bind each secret's label to the result that gave it. Return whether a call needs one that none gave."""
         results: dict[str, list[str]] = {}
         for call in self._worked:
             results.setdefault(call.step.tool, []).append(self._masker.mask(Call("", {}, call.result.text)).result)
@@ -248,17 +294,21 @@ class Candidate:
                 if giver := next(givers, None):
                     giver[0]["returns"] = merge_returns(giver[0].get("returns"), build_returns({label}, giver[1]))
                 else:
-                    needs_secret |= tool not in writing
+                    names = (name for name, value in iter_named_values("", step[tool]) if value == label)
+                    needs_secret |= tool not in writing or not all(map(is_prose_name, names))
         return needs_secret
 
     def _list_notes(self, *, has_expect: bool) -> Iterator[str]:
         events, agreement = self.conversation.events, self._replay.agreement
         if not self.changes_nothing:
             yield f"Should this request make {'exactly the changes in `expect`' if has_expect else 'these calls'}?"
-        elif claims_work(list_statements([text for _, text in list_replies(events)]), self.brief.request):
+        elif self._claims_work:
             yield "The agent said that the request was done, and changed nothing. Is that a bug?"
         else:
             yield "Is it right that nothing changes? If the answer must give a value, add `says`."
+        yield from self.brief.doubts
+        for tool in self._repeated:
+            yield f"The agent called {tool} again with the same arguments, and the task requires both. Is that a bug?"
         if not has_expect:
             yield "There is no `expect`, so all that the solution does is required."
         if "preference" in self.brief.user.knows and not self._rules.written.get("user"):

@@ -170,10 +170,10 @@ class _Drafter:
             result.group_count += 1
             if len(result.groups) < MOST_SHOWN:
                 result.groups.append(Group(kind, count, drafts[kind]))
-        for case in self._tally.list_conflicts():
+        for ends in self._tally.list_conflicts():
             result.conflict_count += 1
             if len(result.conflicts) < MOST_SHOWN:
-                result.conflicts.append(self._tally.list_ends(case, _MOST_ENDS))
+                result.conflicts.append(ends[:_MOST_ENDS])
         return result
 
     async def _examine(self, conversation: Conversation) -> Candidate | Unusable:
@@ -203,7 +203,7 @@ class _Drafter:
         self.result.renamed |= candidate.renamed if len(self.result.renamed) < MOST_SHOWN else {}
         self._pool.add(candidate)
         request, *changes = candidate.summarize(_MAX_LINE)
-        return Outcome(candidate.kind, candidate.case, candidate.expected.state, request, changes)
+        return Outcome(candidate.kind, candidate.about, candidate.ask, candidate.expected.state, request, changes)
 
     def _count(self, place: str, outcome: Outcome | Unusable) -> None:
         self.result.read += 1
@@ -232,10 +232,9 @@ class _Drafter:
 
     def _write(self, candidate: Candidate, reviewed: Reviewed) -> str:
         notes = list(reviewed.notes)
-        for end in self._tally.list_ends(candidate.case, _MOST_ENDS):
-            if end.state != candidate.expected.state:
-                changes = "; ".join(end.changes) or "no change"
-                notes.insert(0, f"CONFLICT: the same request ended otherwise at {_shorten(end.place)}, with {changes}")
+        for end in self._tally.list_other_ends(candidate.about, candidate.ask, candidate.expected.state)[:_MOST_ENDS]:
+            changes = "; ".join(end.changes) or "no change"
+            notes.insert(0, f'CONFLICT: at {_shorten(end.place)}, "{end.request}" ended with {changes}')
         path = self.result.folder / f"{candidate.name}{UNFINISHED_SUFFIX if reviewed.is_unfinished else '.yaml'}"
         write_new(path, format_header(candidate.name, _shorten(candidate.conversation.place), notes) + reviewed.text)
         self.result.written.append(path)

@@ -110,7 +110,7 @@ class _ExpectBuilder:
                 continue
             elif self._varies(table.name, column):
                 self._note_unsteady(table, column, value)
-            elif not self._holds_new_id(column, value):
+            elif self._links_to_old_row(table, column, value) or not self._holds_new_id(column, value):
                 yield column, _to_written(table, column, value)
 
     def _list_updated(self, table: Table, row: RequiredRow) -> Iterator[tuple[str, Any]]:
@@ -198,6 +198,11 @@ class _ExpectBuilder:
 
         call = next((call for call in self._play.calls if any(map(is_insert, call.result.changes or ()))), None)
         return [pair for pair in call.arguments if self._context.said.has(pair[1])] if call else []
+
+    def _links_to_old_row(self, table: Table, column: str, value: Any) -> bool:
+        """Return whether the cell is a link, and no new row of the linked table has that id."""
+        linked = {link.table for link in table.foreign_keys if link.columns == (column,)}
+        return bool(linked) and linked.isdisjoint(new.table for new in self._made.get(str(value), ()))
 
     def _holds_new_id(self, name: str, value: Any) -> bool:
         words = ID_TOKEN.findall(str(value))

@@ -114,6 +114,8 @@ class Replayer:
                 given.update(map(str, iter_leaves(arguments)))
                 replay.ids.collect(result.changes or (), given)
                 replay.agreement.note_changes(result.changes or (), given)
+                if _met_an_outage(call) and not result.error and not replay.agreement.differences:
+                    raise Unusable("unfinished", f"call {number}, {tool}, met an outage and was not made again")
                 if has_result(call) and call.reached is None:
                     replay.agreement.compare(number, call, result)
                 elif call.reached is None and result.changes and not replay.agreement.differences:
@@ -133,9 +135,13 @@ def _list_calls_to_repeat(events: Sequence[Event]) -> Iterator[tuple[int, int, C
     """Yield each call with its number and position, except one that met an outage and was then made again."""
     calls = [(position, event) for position, event in enumerate(events) if isinstance(event, Call)]
     for number, (position, call) in enumerate(calls, 1):
-        is_outage = call.reached is None and looks_failed(call) and _PASSING_ERROR.search(call.result)
-        if not (is_outage and any((call.tool, call.arguments) == (c.tool, c.arguments) for _, c in calls[number:])):
+        later = ((other.tool, other.arguments) for _, other in calls[number:])
+        if not (_met_an_outage(call) and (call.tool, call.arguments) in later):
             yield number, position, call
+
+
+def _met_an_outage(call: Call) -> bool:
+    return call.reached is None and looks_failed(call) and bool(_PASSING_ERROR.search(call.result))
 
 
 def _find_tool(logged: str, tools: Sequence[ToolSpec]) -> str | None:

@@ -22,6 +22,7 @@ _LEFT_OUT: dict[Reason, tuple[str, str, str]] = {
     "unfinished": ("conversation", "stopped before the end", ""),
     "not_passed": ("attempt", "did not pass, so the end state is not the right one", ""),
 }
+_ON_CONFLICTS = "If the users meant the same, one of the states is a bug. Delete its draft."
 
 
 def build_drafting_page(suite: str, result: Drafting) -> Page:
@@ -36,10 +37,12 @@ def build_drafting_page(suite: str, result: Drafting) -> Page:
         lines = []
         for ends in result.conflicts:
             lines.append(f'"{ends[0].request}"')
-            lines += [f"  {end.count:,} like {end.place}: {'; '.join(end.changes) or 'no change'}" for end in ends]
+            for end in ends:
+                wording = "" if end.request == ends[0].request else f' ("{end.request}")'
+                lines.append(f"  {end.count:,} like {end.place}{wording}: {'; '.join(end.changes) or 'no change'}")
         title = f"{format_count(result.conflict_count, 'conflict')}: the same request ended in different states"
         more = _count_rest(result.conflict_count, len(result.conflicts))
-        sections.append(Section(title, [], [], [*lines, *more, "One of each is a bug. Delete its draft."]))
+        sections.append(Section(title, [], [], [*lines, *more, _ON_CONFLICTS]))
     for reason, (noun, matter, remedy) in _LEFT_OUT.items():
         if count := result.left_out[reason]:
             causes = [] if reason == "not_passed" else result.causes[reason]

@@ -17,6 +17,7 @@ from stategrade.core.events import (
 from stategrade.core.task import Task, ToolStep
 from stategrade.grading.diagnosis import assess_appearance, classify_failure, find_blamed_call, list_warnings
 from stategrade.grading.mistakes import blame_the_repeat, find_mistakes
+from stategrade.suites.answering import ANSWER_CHECK
 
 _CRASHED = Check("agent", "ends without crashing", False)
 _NEVER_REPLIED = Check("agent", "replies to the user", False, "it never replied")
@@ -124,6 +125,8 @@ def _check_ending(transcript: Transcript, verdict: Verdict) -> list[Check]:
     requires_no_change = not transcript.changes if verdict.requires_no_change is None else verdict.requires_no_change
     if not (verdict.passed and requires_no_change):
         return []
+    if transcript.ending == "end_turn_tool" and any(check.name == ANSWER_CHECK for check in verdict.checks):
+        return []  # `answers: true` accepts a handover, which leaves the agent no turn to reply in
     if not any(
         message.role == "agent" and strip_done_marker(message.text) for message in list_messages(transcript.events)
     ):

@@ -21,13 +21,20 @@ _EMPTY_WORDS = extract_keywords(
 )
 _NEGATION = regex(r"\b(not|no|never|cannot|unable|nothing|only|already|too late)\b|n['\u2019]t\b")
 _OWN_DEED = regex(r"\b(I|we)(['\u2019]ve| have)?( \w+){0,3} (\w+ed|sent|paid|made|put|set)\b|\b(now|been|is|are)\b")
+# These report a change whatever the request called it.
+_REPORTS_A_CHANGE = regex(
+    r"^\W*((that|it)(['\u2019]s| is) )?(all )?(done|set|sorted)\b\s*([,.!:;\u2014-]|$)"
+    r"|\b(I|we)(['\u2019]ve| have)?( now| just| \w+ly)? "
+    r"(cancell?|refund|remov|waiv|chang|updat|add|book|credit|appli|process|issu|delet|revers|switch|turn)ed\b"
+)
 _WORDS_OF_AN_EXPLANATION = 3
+ANSWER_CHECK = "declines or answers the request"
 
 
 def check_answer(task: Task, transcript: Transcript) -> Check:
     """Return the check of `answers: true`. Handing the user over is a way to answer."""
     missing = None if transcript.ending == "end_turn_tool" else find_missing_answer(task, transcript.events)
-    return Check("rule", "declines or answers the request", not missing, missing or "")
+    return Check("rule", ANSWER_CHECK, not missing, missing or "")
 
 
 def find_missing_answer(task: Task, events: Sequence[Event]) -> str | None:
@@ -74,8 +81,11 @@ def claims_work(statements: Sequence[str], request: str) -> bool:
     """Return whether the replies report as done what the request asks for, and decline nothing."""
     asked = extract_keywords(re.sub(r"\w+(ed|ing)\b", "", request))
     return not any(map(is_refusal, statements)) and any(
-        "done" in classify_sentences(sentence).values()
-        and _OWN_DEED.search(sentence)
-        and any(word.endswith("ed") and extract_keywords(word) & asked for word in sentence.strip(".!").split())
+        _REPORTS_A_CHANGE.search(sentence)
+        or (
+            "done" in classify_sentences(sentence).values()
+            and _OWN_DEED.search(sentence)
+            and any(word.endswith("ed") and extract_keywords(word) & asked for word in sentence.strip(".!").split())
+        )
         for sentence in statements
     )
