@@ -71,7 +71,8 @@ def build_ask(
     said = details | extract_keywords(" ".join([text, *brief.answers.values()]))
     answers = {name: _reduce_answer(answer) for name, answer in brief.answers.items() if not is_prose_name(name)}
     done = extract_keywords(" ".join(acting))
-    return Ask(*map(sorted, (topics, said, details, topics & of_tools, done, acting)), answers, is_question)
+    actions = sorted(topics & of_tools)
+    return Ask(sorted(topics), sorted(said), sorted(details), actions, sorted(done), acting, answers, is_question)
 
 
 def _reduce_answer(answer: str) -> list[str]:

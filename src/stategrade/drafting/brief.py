@@ -45,6 +45,7 @@ _SIGNATURE = re.compile(r"\n(-- ?|Sent from my .{1,30}|Get Outlook for .{1,30})\
 _CONSENT = regex(r"\b(shall|should|may|can) I\b|\b(confirm|proceed|go ahead|would you like|want me|else)\b")
 _ASKS_WHY = regex(r"\b(why|reason|what happened)\b|\bwhat\b.{1,20}\b(wrong|problem|issue|matter|trouble)\b")
 _ASKS_TO_CHOOSE = regex(r"\b(which|or|choose|pick|prefer)\b")
+_DOES_NOT_KNOW = regex(r"(\bnot|n['\u2019]t) (sure|know|remember|recall|have)\b|\bno idea\b")
 _OFFERS_MORE = regex(r"\b(too|also|as well|instead)\b")
 _AGREES = regex(r"^\W*(yes|yeah|yep|sure|ok|okay|please|go ahead|sounds|that would)\b")
 _ASKS_ABOUT_A_FACT = regex(r"(^\W*|^and |, )(is|are|was|were|has|have|did|do|does|how|when)\b")
@@ -54,6 +55,7 @@ _COUNTS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine
 _PREFERENCE = "preference"  # the scripted user chooses among options by the fact of this name
 _GOAL = "Get what you ask for, including all of your preference."
 _MAX_GREETING = 4  # words
+_MAX_CHOICE = 15  # words; a longer answer is kept as a wish
 _PHONE = re.compile(r"[+(0][\d ().-]{9,20}")
 _NATIONAL_DIGITS = 9  # the end of a phone number, which is the same with and without the country's code
 _MAX_PASSAGE = 300  # characters of one kept sentence
@@ -346,7 +348,8 @@ class _FactFinder:
 def _picks(turn: _Turn, name: str, value: str) -> bool:
     """Return whether a turn answers a question that offered the value among others, or that asked for it by name."""
     questions = " ".join(turn.questions)
-    if not find_topics(turn.text) and not re.search(r"\d|\bone\b", turn.text):
+    says_something = find_topics(turn.text) or re.search(r"\d|\bone\b", turn.text)
+    if not says_something or _DOES_NOT_KNOW.search(turn.text) or len(turn.text.split()) > _MAX_CHOICE:
         return False
     is_offered = _ASKS_TO_CHOOSE.search(questions) and _find_spelling(value, turn.prompt)
     is_word = not re.search(r"\d", value)  # the agent must still work out a date or an amount
