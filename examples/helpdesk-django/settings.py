@@ -31,6 +31,7 @@ DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.postgresql",
         "NAME": _database.path.removeprefix("/"),
+        "CONN_MAX_AGE": 600,  # so that a reused process keeps its connection
         "HOST": _database.hostname,
         "PORT": _database.port,
         "USER": unquote(_database.username or ""),

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import stategrade
+from stategrade.core.secrets import mask_log
 from support.backends import server, suite_with
 from support.command import cli
 from support.suites import make_suite, write
@@ -188,6 +189,7 @@ def test_a_task_that_would_require_a_typed_secret_is_not_recorded(suite):
 def test_no_secret_is_in_what_pytest_prints(suite, pytester, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     options = ["--stategrade-agent=python:planted_agent:run", "--stategrade-passes=3/3", "--junitxml=a.xml"]
+    options.append("--stategrade-jobs=1")  # or the attempts' prints may interleave inside a word
     result = pytester.runpytest_subprocess(suite, *options, "-o", "junit_logging=all")
 
     result.assert_outcomes(failed=1)
@@ -213,3 +215,9 @@ def test_a_servers_env_and_a_commands_env_file_are_masked():
     assert result.code == 0, result.err
     assert "is visible" in unpacked("a.run")
     assert leaks(result.out, result.err, unpacked("a.run")) == []
+
+
+def test_a_key_that_is_printed_straight_after_a_known_secret_is_masked(monkeypatch):
+    monkeypatch.setenv("PAY_TOKEN", "s3cret-of-the-shop")
+
+    assert "s3cret" not in mask_log("s3cret-of-the-shop" + "sk-" + "s3cret" * 4)

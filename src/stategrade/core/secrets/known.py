@@ -256,8 +256,10 @@ def mask(text: str) -> str:
 
 def mask_log(text: str) -> str:
     """Mask what a program printed or raised. Unlike `mask`, also mask passwords that are ordinary words."""
-    known = (span for secrets in get_known_secrets() for span in secrets.find_spans(text, with_words=True))
-    return replace_spans(text, [*find_secret_spans(text), *known])
+    known = [span for secrets in get_known_secrets() for span in secrets.find_spans(text, with_words=True)]
+    text = replace_spans(text, [*find_secret_spans(text), *known])
+    # Threads that print at once can join a key to a known secret. Its start shows only once that secret is masked.
+    return replace_spans(text, [*find_secret_spans(text)]) if known else text
 
 
 def mask_provider_error(message: str, credentials: Iterable[str]) -> str:
