@@ -45,13 +45,14 @@ def estimate_rates(values: Values) -> list[Estimate]:
 def estimate_differences(values: Values) -> list[Estimate]:
     """Estimate the mean of each column of differences between two runs' rates, which range from -1 to 1.
 
-    Two equal runs get the interval of half a task that changes completely, up or down. No interval is narrower, since a
-    few small changes say no more about the tasks that the suite lacks.
+    Two equal runs get the interval of almost half a task that changes completely each way. No interval is narrower,
+    since a few small changes say no more about the tasks that the suite lacks. With less weight, intervals cover too
+    seldom in benchmarks/calibration.py. With more, a gain of 5 points at each of 40 tasks would include zero.
     """
     means = _estimate_means(values, -1.0)
     if len(values) == 1:
         return means
-    _, up, down = np.random.default_rng(0).dirichlet([len(values), 0.25, 0.25], RESAMPLES).T
+    _, up, down = np.random.default_rng(0).dirichlet([len(values), 0.45, 0.45], RESAMPLES).T
     reach = float(np.quantile(np.abs(up - down), _TAILS[1] - _TAILS[0]))
 
     def widen(mean: Estimate, column: Values) -> Estimate:
