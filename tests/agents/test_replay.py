@@ -23,6 +23,7 @@ def outcomes():
     return sorted((line["task"], line["attempt"], line["status"]) for line in cli("export", "a.run").lines)
 
 
+@pytest.mark.slow
 def test_the_nth_line_of_a_task_is_its_nth_attempt_and_k_is_not_used():
     lines = [line(), line(task="already-returned", note="ignored"), line(RENEW)]
 
@@ -53,6 +54,7 @@ def test_steps_are_played_to_the_end_whatever_is_answered():
         (line(RENEW | {"say": None}, {"tool": None, "arguments": None, "say": "Done."}), "utf-8"),
     ],
 )
+@pytest.mark.slow
 def test_files_as_other_programs_write_them(text, encoding):
     assert run(text, encoding=encoding).code == 0
     assert outcomes() == [("first-renewal", 0, "passed")]
@@ -96,6 +98,7 @@ def test_an_empty_or_missing_file_is_refused():
     assert "nowhere.jsonl" in missing.err
 
 
+@pytest.mark.slow
 def test_other_steps_cannot_resume_a_run():
     run(line(RENEW))
 

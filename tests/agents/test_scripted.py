@@ -19,6 +19,7 @@ def steps(attempt):
     return [(call.tool, json.dumps(call.arguments)) for call in list_calls(attempt.events)]
 
 
+@pytest.mark.slow
 def test_reference_passes_and_skips_a_task_with_no_solution():
     result = cli("run", LIBRARY, "--agent", "reference", "-k", "2", "--state-only", "--out", "a.run")
 
@@ -38,6 +39,7 @@ def test_idle_passes_only_where_nothing_is_to_change():
     assert not any(map(steps, made))
 
 
+@pytest.mark.slow
 def test_every_mistake_is_one_change_to_the_solution_and_fails():
     (solution,) = map(steps, attempts("reference", tasks="two-lost-books", k=1))
     kinds = Counter()

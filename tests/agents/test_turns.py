@@ -77,6 +77,7 @@ def test_an_empty_reply_hands_over_only_text_that_is_unanswered(provider, source
     assert [said.role for said in list_messages(attempt.events)] == speakers.split()
 
 
+@pytest.mark.slow
 def test_claude_is_not_asked_again_and_reads_the_answer_apart_from_the_tools_result(provider, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "fake")
     asking, renewing = message(QUESTION, tool_use(*LOOK)), message(tool_use(*RENEW))

@@ -47,6 +47,7 @@ def test_from_plain_code():
     assert stategrade.open_run(run.path).report()["pass_all"] == {"1": 1, "2": 1}
 
 
+@pytest.mark.slow
 def test_from_async_code_two_runs_go_on_side_by_side():
     both = threading.Barrier(2, timeout=60)
 
@@ -61,6 +62,7 @@ def test_from_async_code_two_runs_go_on_side_by_side():
     assert [run.report()["always"] for run in asyncio.run(main())] == [1, 1]
 
 
+@pytest.mark.slow
 def test_from_a_notebook_whose_loop_is_running():
     async def cell():
         return stategrade.run(LIBRARY, renews, **ONE_TASK)
@@ -95,6 +97,7 @@ def test_a_notebooks_stop_button_ends_the_run_and_keeps_what_was_finished():
     assert [attempt.number for attempt in stategrade.open_run("a.run").attempts()] == [0]
 
 
+@pytest.mark.slow
 def test_the_manuals_example_runs(capsys):
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)[1], {})
 

@@ -46,12 +46,14 @@ def test_the_suites_clock_is_no_finding(shop, audit, now):
     assert audit(shop("solution: [stamp]", tools=STAMP % now, schema=MARKS)) == []
 
 
+@pytest.mark.slow
 def test_a_result_that_depends_on_the_clock_is_a_warning(shop, audit, only):
     task = f"solution: [cover: {{code: OR-7301}}, {HOLD}]"
     assert "step 0 (cover)" in only(shop(task, tools=COVER % "date.today()"), "reads_clock", "warning")["detail"]
     assert audit(shop(task, tools=COVER % "db.now.date()")) == []
 
 
+@pytest.mark.slow
 def test_a_tool_that_no_solution_calls_is_tried_on_the_records(shop, only):
     finding = only(shop(f"solution: [{HOLD}]", tools=COVER % "date.today()"), "reads_clock", "warning")
     assert finding["replay"]["steps"][-1] == {"tool": "cover", "arguments": {"code": "OR-7301"}}
@@ -71,6 +73,7 @@ def test_a_solution_that_the_clock_has_already_broken_says_so(shop, audit):
     assert [f["kind"] for f in audit(suite, "--now", "2019-06-01T00:00:00Z")] == ["solution_fails", "reads_clock"]
 
 
+@pytest.mark.slow
 def test_a_check_that_reads_the_clock(shop, only):
     files = {"checks.py": f"import time\ndef soon(x):\n    return time.time() < {time.time() + 86400}"}
     suite = shop(f"solution: [{HOLD}]\nchecks: [soon]", settings="checks: checks.py", files=files)
@@ -78,6 +81,7 @@ def test_a_check_that_reads_the_clock(shop, only):
 
 
 @pytest.mark.parametrize("expect", ["", pytest.param("expect: [{insert: marks, values: {}}]", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_random_value_is_not_repeatable(shop, only, expect):
     suite = shop(f"solution: [stamp]\n{expect}", tools=STAMP % "uuid.uuid4()", schema=MARKS)
     assert "marks.value" in only(suite, "not_repeatable")["detail"]

@@ -10,6 +10,7 @@ from support.suites import LIBRARY, replay_file, step
 HOLD = "solution: [set_status: {code: OR-7301, status: held}]"
 
 
+@pytest.mark.slow
 def test_the_library_example_is_clean():
     result = cli("audit", LIBRARY, "--json")
     found = result.json
@@ -17,6 +18,7 @@ def test_the_library_example_is_clean():
     assert (result.code, found) == (0, {"tasks": 4, "without_solution": ["already-returned"], "findings": []})
 
 
+@pytest.mark.slow
 def test_the_worst_comes_first_and_the_replays_can_be_run(shop):
     needless = "solution: [set_status: {code: OR-7301, status: cancelled}, set_status: {code: OR-7301, status: held}]"
     suite = shop(needless, files={"tasks/u.yaml": "request: Hello.\nexpect: []"})
@@ -29,6 +31,7 @@ def test_the_worst_comes_first_and_the_replays_can_be_run(shop):
     assert cli("audit", suite, "--task", "u", "--json").json["tasks"] == 1
 
 
+@pytest.mark.slow
 def test_one_broken_tool_is_one_row_and_says_how_values_are_given(shop):
     tools = """
     @tool
@@ -73,6 +76,7 @@ def run_of(suite, status):
     return stategrade.run(suite, f"replay:{replay_file([('t', []), ('t', steps)])}").path
 
 
+@pytest.mark.slow
 def test_a_task_that_no_attempt_passed(shop, audit, only):
     suite = shop(HOLD)
     failed, passed = run_of(suite, "cancelled"), run_of(suite, "held")
@@ -82,6 +86,7 @@ def test_a_task_that_no_attempt_passed(shop, audit, only):
     assert audit(suite, "--run", failed, "--run", passed) == []
 
 
+@pytest.mark.slow
 def test_runs_that_say_nothing_about_todays_tasks_are_left_out(shop, audit, only):
     suite = shop(HOLD)
     failed, reference = run_of(suite, "cancelled"), stategrade.run(suite, "reference", k=1).path

@@ -33,6 +33,7 @@ def decline(db: Database) -> dict:
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_failing_step_is_reported_and_the_other_tasks_are_audited(shop, audit, step, said):
     task = f"solution: [set_status: {{code: OR-7301, status: held}}, {step}]"
     idle = {"tasks/u.yaml": "request: Hello.\nexpect: []"}
@@ -47,6 +48,7 @@ def test_a_step_that_is_meant_to_fail_is_no_finding(shop, audit):
     assert audit(shop(f"solution: [{steps}]")) == []
 
 
+@pytest.mark.slow
 def test_a_solution_must_agree_with_expect(shop, audit, only):
     task = CANCEL + "expect: [{update: orders, where: {code: OR-7301}, values: {status: %s}}]"
     suite = shop(task % "held")

@@ -32,6 +32,7 @@ def test_optional_free_text_that_a_solution_leaves_out_is_free(shop, audit):
     assert audit(shop("solution: [open_ticket: {code: OR-7301, status: open}]", ignore="")) == []
 
 
+@pytest.mark.slow
 def test_words_that_happen_to_stand_in_the_knowledge_base_are_still_free_text(audit):
     library = copy_of_library()
     (library / "suite.yaml").write_text((library / "suite.yaml").read_text().partition("ignore:")[0])
@@ -55,6 +56,7 @@ def test_text_that_the_policy_dictates_is_not_free(shop, audit):
         pytest.param("expect: [{insert: vouchers, values: {voucher: %s}}]", "GW-5512", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_code_that_is_nowhere_is_unreachable(shop, only, task, value):
     assert repr(value) in only(shop(task % value, tools=GRANT, schema=VOUCHERS), "unreachable_value")["detail"]
 
@@ -77,6 +79,7 @@ def test_amounts_dates_and_defaults_are_not_unreachable(shop, audit):
     assert audit(shop(task, tools=GRANT, schema=VOUCHERS)) == []
 
 
+@pytest.mark.slow
 def test_an_id_counts_when_a_lookup_can_show_it_though_the_solution_makes_none(shop, audit, only):
     task = "solution: [grant: {owner_id: %d}]"
     assert audit(shop(task % 41, tools=GRANT, schema=VOUCHERS)) == []

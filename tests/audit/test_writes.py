@@ -51,6 +51,7 @@ def status_of(suite, finding):
         pytest.param("code: {$any: true}, status: solved", "cents: 500", "tickets.code", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_field_that_expect_leaves_free_is_unchecked(shop, only, ticket, refund, field):
     suite = shop(REFUND % (ticket, refund))
     finding = only(suite, "unchecked_field")
@@ -159,6 +160,7 @@ def test_a_repeated_write_must_be_caught(shop, audit, only):
         pytest.param("set_status: {code: OR-7455, status: open}", "changes nothing", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_write_that_the_task_does_not_need_is_redundant(shop, audit, needless, said):
     suite = shop(f"solution: [{needless}, set_status: {{code: OR-7301, status: cancelled}}]")
     (finding,) = audit(suite)
@@ -206,6 +208,7 @@ def test_lookups_optional_writes_and_writes_that_others_need_are_not_redundant(s
         ),
     ],
 )
+@pytest.mark.slow
 def test_serial_keys_score_the_order_until_they_are_declared(shop, audit, only, steps):
     task, declared = f"solution: [{steps}]", "generated: [cases.ref]\nreferences: {parts.case_ref: cases.ref}"
     broken, fixed = (shop(task, tools=CASE_TOOLS, schema=CASES, settings=text) for text in ("", declared))

@@ -12,6 +12,7 @@ from support.command import COMMAND, cli, start
 from support.suites import LIBRARY, replay, step
 
 
+@pytest.mark.slow
 def test_each_replay_of_the_library_example_ends_as_its_note_says():
     done = cli("run", LIBRARY, "--agent", f"replay:{LIBRARY / 'replays.jsonl'}", "--state-only", "--out", "a.run")
     ends = {
@@ -101,6 +102,7 @@ def test_a_person_plays_with_short_commands():
     assert 'is "solved", expected "hold"' in text
 
 
+@pytest.mark.slow
 def test_help_loads_no_heavy_library():
     imports = subprocess.run(
         [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True, check=True

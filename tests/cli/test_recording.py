@@ -17,6 +17,7 @@ def score(suite, agent, task):
     return stategrade.run(suite, agent, k=1, tasks=task, state_only=True).report()["pass_at"]["1"]
 
 
+@pytest.mark.slow
 def test_a_new_task_is_recorded_without_its_failed_calls_and_grades():
     suite = copy_of_library()
     file = suite / "tasks" / "mine.yaml"
@@ -150,6 +151,7 @@ def recorded_and_played(suite, *, as_text=False):
 
 
 @pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.slow
 def test_a_random_key_that_was_passed_on_is_followed(as_text):
     schema = """create table carts (id text primary key default ('1' || hex(randomblob(16))), owner text not null);
         create table items (cart references carts)"""

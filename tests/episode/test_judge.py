@@ -168,6 +168,7 @@ def test_the_judge_sees_no_reasoning_and_the_agent_cannot_close_its_quotation(pr
 
 
 @pytest.mark.parametrize("trouble", ["Perhaps", error(504, "timed out")])
+@pytest.mark.slow
 def test_a_broken_judge_makes_an_error_that_can_be_run_again(provider, trouble):
     command = ("run", LIBRARY, "--task", "third-renewal", "--agent", "idle", "-k", "1", "--out", "a.run")
     command += ("--judge", "openai/judge", "--base-url", provider.url)

@@ -61,6 +61,7 @@ def test_a_user_may_leave_on_a_courtesy(provider):
 
 
 @pytest.mark.parametrize(("last", "ending"), [("<END>", "user_done"), ("Otra cosa.", "reply_limit")])
+@pytest.mark.slow
 def test_the_model_says_whether_the_limit_cut_it_short(provider, last, ending):
     attempt = talk(provider, [RENEW, "Please tell me more."], [*["Bien."] * 10, last])
 
@@ -170,6 +171,7 @@ def test_every_roles_prompt_can_be_replaced(provider):
     assert "L-1001" in system["user"]
 
 
+@pytest.mark.slow
 def test_endless_talk_ends_at_the_limit_and_is_graded(provider):
     attempt = talk(provider, [RENEW, "Are you sure?"], ["Yes."])
 

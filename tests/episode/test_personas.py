@@ -130,6 +130,7 @@ def test_a_brief_in_prose_has_details_too(persona):
     assert said(attempt)[-1].endswith("Your case ID is C-77123.")
 
 
+@pytest.mark.slow
 def test_a_wrong_detail_is_corrected_unasked_in_either_form_and_by_the_seed(library):
     async def agent(episode):
         await episode.say("Which card?")

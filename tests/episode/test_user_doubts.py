@@ -43,6 +43,7 @@ HELD_UP = [
 ]
 
 
+@pytest.mark.slow
 def test_an_attempt_that_the_user_may_have_held_up_is_an_error_of_the_user(library):
     for steps, attempt in play_each(library, HELD_UP):
         assert (attempt.status, attempt.error.party) == ("error", "user"), steps
@@ -66,6 +67,7 @@ NOT_HELD_UP = [
 ]
 
 
+@pytest.mark.slow
 def test_a_doubt_that_was_settled_or_never_arose_excuses_nothing(library):
     for steps, attempt in play_each(library, NOT_HELD_UP):
         assert (attempt.status, list_user_doubts(attempt.events)) == ("failed", []), steps

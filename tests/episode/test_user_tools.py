@@ -138,6 +138,7 @@ def test_a_model_user_calls_its_tools_and_the_agent_hears_only_its_words(provide
     assert not any("set_wifi_channel" in json.dumps(request.body) for request in provider.seen("agent"))
 
 
+@pytest.mark.slow
 def test_a_model_user_makes_no_call_twice_none_with_a_made_up_value_and_none_of_the_agents(provider, suite):
     restart, bad = calls("restart_router"), calls("set_wifi_channel", channel=987654)
     attempt = talk(provider, suite, restart, "It is B-99999.", restart, bad, calls("refresh_line"), "Done.")
@@ -150,6 +151,7 @@ def test_a_model_user_makes_no_call_twice_none_with_a_made_up_value_and_none_of_
     assert "You used restart_router()" in provider.seen("user")[2].text
 
 
+@pytest.mark.slow
 def test_a_model_user_that_never_speaks_is_an_error(provider, suite):
     attempt = talk(provider, suite, calls("check_router_lights"))
 

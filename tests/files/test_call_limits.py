@@ -141,6 +141,7 @@ def test_an_agent_that_sends_too_much_over_mcp_is_told_so_and_goes_on(suite):
     assert [reply.json()["result"]["isError"] for reply in replies[1:]] == [True, True, False]
 
 
+@pytest.mark.slow
 def test_a_result_past_the_limit_is_an_error_whatever_the_records_are(suite):
     too_long = step("dump", size=MAX_RESULT_LENGTH + 1)
     attempts = replay(suite, [RIGHT, too_long], [too_long])
@@ -163,6 +164,7 @@ def test_a_server_whose_line_is_past_the_limit_is_named(monkeypatch):
     assert "longer than the limit" in attempt.error.message
 
 
+@pytest.mark.slow
 def test_the_scripted_user_answers_the_last_of_very_many_questions():
     asked = "".join(f"Is book {n} damaged? " for n in range(500)) + "What is your card number?"
     assert len(find_questions(asked)) == MAX_QUESTIONS

@@ -112,6 +112,7 @@ def test_a_path_with_backslashes():
     assert stategrade.load(suite).tasks[0].policy.startswith("# L'été")
 
 
+@pytest.mark.slow
 def test_a_whole_suite_saved_on_windows_gives_the_same_verdicts():
     suite = write(Path("é"), SUITE)
     replay = SAMPLES["replay"].make(Path("à"))

@@ -117,6 +117,7 @@ YAML_WORDS = ("a", "b: ", "- ", "\n", "  ", "\n  ", "&x ", "*x", "<<: ", "!!str 
 @fuzzed
 @given(made_of(*YAML_WORDS, "{", "}", "[", "]", "2026-01-01", "---\n", "!!binary ", most=14))
 @example("a: &x {b: 1, c: 2}\nd: {<<: [*x, {b: 3, e: 4}], c: 0150}")
+@pytest.mark.slow
 def test_typed_yaml_is_what_pyyaml_reads(text):
     text = text.replace("\ufeff", "")  # as `read_text` does
     with suppress(BadInput):

@@ -64,6 +64,7 @@ def test_train_refuses_a_folder_with_a_users_file(suite):
     assert any(words in result.err for words in ("written", "another file"))
 
 
+@pytest.mark.slow
 def test_reports_replace_their_own_kind_only(suite):
     stategrade.run(suite, "reference", k=1, out="b.run")
     both = ["--html", "page", "--markdown", "summary"]

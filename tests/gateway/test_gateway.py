@@ -38,6 +38,7 @@ def assert_passed(made):
 
 
 @pytest.mark.parametrize(("mode", "is_async"), [("auto", True), ("legacy", False)])
+@pytest.mark.slow
 def test_the_official_client_works_from_either_kind_of_function(mode, is_async):
     from mcp import Client
 
@@ -58,6 +59,7 @@ def test_an_async_agent_may_block_on_the_gateway():
     assert_passed(attempt(agent))
 
 
+@pytest.mark.slow
 def test_calls_give_the_same_results_as_in_the_built_in_loop(provider):
     sent = [
         ("renew_loan", {"loan_id": "7"}),
@@ -88,6 +90,7 @@ def test_calls_give_the_same_results_as_in_the_built_in_loop(provider):
     ]
 
 
+@pytest.mark.slow
 def test_attempts_at_once_each_have_an_address_and_a_database():
     barrier, urls = threading.Barrier(8, timeout=60), set()
 
@@ -114,6 +117,7 @@ def test_an_address_dies_with_its_attempt_and_no_other_leads_anywhere():
     assert statuses == [[200, 200, 404, 404, 404], [200, 404, 404, 404, 404]]
 
 
+@pytest.mark.slow
 def test_a_foreign_origin_or_host_is_refused():
     statuses = []
 
@@ -134,6 +138,7 @@ def test_a_foreign_origin_or_host_is_refused():
     assert statuses == [403, 403, 403, 403, 200]
 
 
+@pytest.mark.slow
 def test_one_setting_says_where_to_listen_and_under_what_name():
     def agent(episode):
         address = urlsplit(episode.mcp_url)
@@ -177,6 +182,7 @@ def test_nothing_runs_after_a_tool_that_ends_the_conversation(monkeypatch):
     assert (made.status, made.ending) == ("passed", "end_turn_tool")
 
 
+@pytest.mark.slow
 def test_nothing_listens_until_an_agent_asks_for_the_address(monkeypatch):
     listeners, create = [], socket.create_server
     monkeypatch.setattr(socket, "create_server", lambda at, **more: listeners.append(at) or create(at, **more))

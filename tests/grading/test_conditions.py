@@ -265,6 +265,7 @@ def test_what_varies_inside_a_value_excuses_nothing_else(value, right):
     assert [attempt.status for attempt in stategrade.run(suite, agent, k=2).attempts()] == [right, "failed"]
 
 
+@pytest.mark.slow
 def test_a_tool_that_tosses_a_coin_fails_no_attempt():
     suite = make_suite("create table t (word);", "solution: [stamp: {word: a}]", tools=STAMPS % "random.choice('ab')")
     assert all("failed" not in verdicts(suite, *[[step("stamp", word="a")]] * 4) for _ in range(4))

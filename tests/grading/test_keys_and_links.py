@@ -62,6 +62,7 @@ def test_a_key_that_an_update_gives_is_required():
     assert verdicts(suite, *moves) == ["passed", "failed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_linked_number_is_a_label_unless_the_user_names_it():
     schema = ROOMS + "create table bars (room_no integer references rooms);"
     task = "expect: [{insert: rooms, values: {room_no: 412, beds: 2}}, {insert: bars, values: {room_no: 412}}]"

@@ -26,6 +26,7 @@ def cases(backend, quick, further):
     ("backend", "seed"),
     [*cases("memory", 3, 117), *cases("file", 0, 15), *cases("postgres", 0, 24), *cases("mysql", 0, 6)],
 )
+@pytest.mark.slow
 def test_the_verdict_agrees_with_the_oracle(backend, seed, monkeypatch):
     if seed % 4 == 3:  # treat a SQLite database as a large one
         monkeypatch.setattr("stategrade.sandbox.stores.sqlite.template.LARGEST_IN_MEMORY", 0)

@@ -111,6 +111,7 @@ def test_a_bad_file_is_refused_and_leaves_nothing_behind(refused, content, messa
     assert f"results.txt{message}" in refused(content)
 
 
+@pytest.mark.slow
 def test_a_line_cut_at_any_place_counts_as_torn():
     last = json.dumps(LINE | {"messages": [{"role": "user", "content": 'é {"a": 1}'}]})
     for length in range(1, len(last)):

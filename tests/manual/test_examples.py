@@ -50,6 +50,7 @@ def test_a_pages_commands_run(page, desk):
         assert done.code == (1 if is_gate else 0), (words, done.err)
 
 
+@pytest.mark.slow
 def test_the_task_tool_and_check_of_the_suites_page_work_together():
     (task, *_), (tool, check) = blocks("suites", "yaml"), blocks("suites", "python")
     cli("new", "gym")
@@ -63,6 +64,7 @@ def test_the_task_tool_and_check_of_the_suites_page_work_together():
     assert [attempt.status for attempt in stategrade.run("gym", f"replay:{replay}").attempts()] == ["passed", "failed"]
 
 
+@pytest.mark.slow
 def test_the_safeguard_of_its_page_refuses_a_large_refund():
     exec(blocks("safeguards", "python")[0], scope := {})
     replay = replay_file([("stuck-appliance", [step("issue_refund", cents=50_001)])])

@@ -41,6 +41,7 @@ def test_it_is_given_the_request_and_the_policy():
     )
 
 
+@pytest.mark.slow
 def test_doing_the_work_and_leaving_without_a_word_is_no_crash():
     made = attempt(command("call('renew_loan', loan_id=7)"))
     assert (made.status, made.ending, said(made)) == ("passed", "agent_done", [])

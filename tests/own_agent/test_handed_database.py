@@ -41,6 +41,7 @@ def test_a_web_service_gets_the_database(shop, service):
     assert (made.status, said(made)[0].startswith("sqlite:")) == ("passed", True)
 
 
+@pytest.mark.slow
 def test_a_command_that_reads_the_usual_variable_does_not_reach_the_real_database(shop, monkeypatch):
     monkeypatch.setenv("DATABASE_URL", "sqlite:///real.db")
     source = """
@@ -52,6 +53,7 @@ def test_a_command_that_reads_the_usual_variable_does_not_reach_the_real_databas
     assert (attempt(command(source), **shop).status, Path("real.db").exists()) == ("passed", False)
 
 
+@pytest.mark.slow
 def test_a_command_gets_the_database_path_unchanged_whatever_it_contains(shop, monkeypatch):
     awkward = Path('it\'s a $(folder) ; "x"').absolute()
     awkward.mkdir()
@@ -70,6 +72,7 @@ def test_a_command_gets_the_database_path_unchanged_whatever_it_contains(shop, m
     assert awkward.name in path
 
 
+@pytest.mark.slow
 def test_a_suite_with_tools_hands_over_no_database(monkeypatch):
     monkeypatch.setenv("STATEGRADE_DATABASE_URL", "sqlite:///left-over")
     assert said(attempt(lambda episode: repr((episode.database_url, episode.database_path)))) == ["(None, None)"]

@@ -12,6 +12,7 @@ from support.command import cli
 from support.suites import LIBRARY
 
 
+@pytest.mark.slow
 def test_the_example_passes():
     with subprocess.Popen([sys.executable, "-B", EXAMPLES / "http_agent.py", "0"], stdout=subprocess.PIPE) as server:
         try:
@@ -53,6 +54,7 @@ def test_a_bad_answer_fails_the_attempt(service, answer, cause):
     assert (made.status, made.ending, cause in notes(made)) == ("failed", "agent_crash", True), notes(made)
 
 
+@pytest.mark.slow
 def test_a_hang_fails_the_attempt(service):
     release = threading.Event()
     service.answer = lambda body: release.wait() and None
@@ -78,6 +80,7 @@ def test_a_malformed_address_stops_the_run(url):
         attempt(url)
 
 
+@pytest.mark.slow
 def test_a_wrong_path_or_scheme_stops_the_run(service):
     service.answer = lambda body: (404, "Not Found")
     with pytest.raises(stategrade.BadInput, match="HTTP 404"):

@@ -84,6 +84,7 @@ def test_every_kind_of_callable_is_an_agent():
     assert [attempt(kind).status for kind in kinds] == ["passed"] * 5
 
 
+@pytest.mark.slow
 def test_plain_functions_run_side_by_side_and_async_ones_share_a_loop():
     barrier, loops = threading.Barrier(4, timeout=30), set()
 

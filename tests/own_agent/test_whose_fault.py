@@ -105,6 +105,7 @@ def test_outages_as_other_runtimes_print_them(output, is_outage):
     assert (find_outage_in_output(output) is not None) == is_outage
 
 
+@pytest.mark.slow
 def test_errors_that_a_resume_replaces_stay_on_record():
     def agent(episode):
         if Path("down").read_text():
@@ -190,6 +191,7 @@ def test_a_provider_that_never_answers_is_no_hang_of_the_agents(service):
     assert (waiting.status, hanging.status) == ("error", "failed")
 
 
+@pytest.mark.slow
 def test_giving_up_long_after_an_outage_is_an_error_that_no_resume_clears_for_a_gate():
     source = """
         if os.path.getsize("tries.log") == 0:

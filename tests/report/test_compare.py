@@ -11,6 +11,7 @@ def pair(first, second, **second_info):
     return cli("compare", *runs, "--json").json["pairs"][0]
 
 
+@pytest.mark.slow
 def test_two_tasks_in_twenty_five_are_listed_and_not_distinguishable():
     result = pair([marks(10, 10)] * 25, [marks(0, 10), marks(9, 10)] + [marks(10, 10)] * 23)
 
@@ -22,6 +23,7 @@ def test_two_tasks_in_twenty_five_are_listed_and_not_distinguishable():
     assert "b.run is not distinguishable from a.run" in cli("compare", "a.run", "b.run").out
 
 
+@pytest.mark.slow
 def test_pairing_finds_a_small_steady_gain_among_tasks_that_differ_widely():
     result = pair([marks(n % 19) for n in range(40)], [marks(n % 19 + 1) for n in range(40)])
     gain = result["measures"]["pass@1"]
@@ -45,6 +47,7 @@ def test_with_few_tasks_the_verdict_is_about_those_alone():
     assert "these 3 tasks alone" in cli("compare", "a.run", "b.run").out
 
 
+@pytest.mark.slow
 def test_a_clear_verdict_beside_an_interval_that_holds_zero_is_explained():
     result = pair([marks(20)] * 4 + [marks(12)], [marks(20)] * 5)
 
@@ -52,6 +55,7 @@ def test_a_clear_verdict_beside_an_interval_that_holds_zero_is_explained():
     assert "The intervals allow for tasks that the suite lacks" in cli("compare", "a.run", "b.run").out
 
 
+@pytest.mark.slow
 def test_a_ranking_that_flips_between_measures_is_shown():
     steady, lucky = [marks(5, 5)] * 15 + [marks(0, 5)] * 15, [marks(3, 5)] * 30
     runs = write_run("steady.run", steady), write_run("lucky.run", lucky)
@@ -63,6 +67,7 @@ def test_a_ranking_that_flips_between_measures_is_shown():
     assert "steady.run is ahead on pass^5, and lucky.run on pass@1 and pass@5" in cli("compare", *runs).out
 
 
+@pytest.mark.slow
 def test_the_frontier_leaves_out_beaten_and_unpriced_runs():
     costs = {"cheap": (10, 0.01), "good": (18, 1), "beaten": (9, 0.5), "unpriced": (20, None)}
     runs = [write_run(name, [marks(passes)] * 2, cost=cost) for name, (passes, cost) in costs.items()]
@@ -105,6 +110,7 @@ def test_runs_that_cannot_be_compared():
     assert "no graded task in common" in cli("compare", one, other).err
 
 
+@pytest.mark.slow
 def test_a_part_of_a_suite_is_not_taken_for_the_whole():
     for name, chosen in {"part.run": ["--task", "first-renewal"], "whole.run": []}.items():
         cli("run", LIBRARY, "--agent", "idle", "-k", 1, "--state-only", "--out", name, *chosen)

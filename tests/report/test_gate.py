@@ -224,6 +224,7 @@ def bill_splitter():
     return agent_for
 
 
+@pytest.mark.slow
 def test_an_error_that_a_regrade_settled_counts_as_graded(bill_splitter):
     Path("s/suite.yaml").write_text("database: d.sql\ntools: tools.py\nchecks: checks.py\ninvariants: [sane]")
     Path("s/checks.py").write_text("def sane(evidence):\n    return 1 / 0\n")
@@ -234,6 +235,7 @@ def test_an_error_that_a_regrade_settled_counts_as_graded(bill_splitter):
     assert required("a.run", "pass@1=1").code == 0
 
 
+@pytest.mark.slow
 def test_a_call_that_crashed_a_tool_is_not_cleared_by_resuming(bill_splitter):
     agent = bill_splitter(0, 2)
     first = stategrade.run("s", agent, k=1, out="a.run").report()

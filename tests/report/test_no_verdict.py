@@ -50,6 +50,7 @@ def test_two_servers_that_play_their_own_users_under_one_name_get_no_verdict():
     assert verdict([marks(0, 6)], [marks(6, 6)], {"user": "openai/model"} | at(1), **at(2)) == "no verdict"
 
 
+@pytest.mark.slow
 def test_every_format_withholds_the_verdict_and_names_the_flags():
     for name, passes in (("a", 0), ("b", 4)):
         roles = dict.fromkeys(("agent", "user", "judge"), f"openai/{name}")

@@ -43,6 +43,7 @@ def test_with_unequal_attempts_each_task_weighs_the_same():
     assert figures["cost_usd"]["per_success"] == 2
 
 
+@pytest.mark.slow
 def test_the_interval_is_over_tasks_and_not_over_attempts():
     figures = card(["...."] * 100 + ["FFFF"] * 100)
     low, high = figures["intervals"]["pass_at"]["1"]
@@ -113,6 +114,7 @@ def test_a_rate_is_never_rounded_to_all_or_none():
     assert [format_percent(rate) for rate in (0, 0.0001, 0.9999, 1)] == ["0.0%", "0.1%", "99.9%", "100.0%"]
 
 
+@pytest.mark.slow
 def test_a_scripted_state_only_run_says_so_in_every_format():
     run = stategrade.run(LIBRARY, "reference", k=1, state_only=True)
 
@@ -122,6 +124,7 @@ def test_a_scripted_state_only_run_says_so_in_every_format():
         assert '"state_only": true' in out or "rubrics were left out" in out
 
 
+@pytest.mark.slow
 def test_causes_totalled_task_by_task_are_those_of_all_failures_at_once():
     run = stategrade.run("kiosk", "sloppy:0.6", k=3, sample=6, state_only=True)
     at_once = CauseCounts(attempt for attempt in run.attempts() if attempt.status == "failed").rank()

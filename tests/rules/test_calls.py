@@ -46,6 +46,7 @@ def test_a_fault_hides_neither_a_try_nor_an_effect(bank):
     assert verdicts(suite, [REFUND, REFUND], [REFUND], faults=["lost-reply:1"]) == ["failed", "passed"]
 
 
+@pytest.mark.slow
 def test_after_needs_an_earlier_success_with_equal_arguments(bank):
     rules = "rules:\n" + "".join(
         f"- {{call: {t}, after: verify, same: [customer_id, region]}}\n" for t in ("refund", "pay")

@@ -86,6 +86,7 @@ def assert_needs_the_flag(agent, cause, *more):
         ),
     ],
 )
+@pytest.mark.slow
 def test_an_edit_to_a_loaded_file_is_refused_until_it_is_undone(agent, start, during, file):
     write({file: "1", "unused.py": "1"})
     write_agent(start, during)
@@ -163,6 +164,7 @@ def test_an_experiment_resumes_with_an_agent_that_keeps_a_memory():
     assert [cli(*command, k).code for k in (1, 2, 3)] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_cache_that_the_agent_fills_may_be_cleared():
     write({"cache/a": "1"})
     write_agent("", "Path('cache/a').write_text('2'), Path('cache/a').read_text(), os.path.exists('cache/b')")
@@ -213,6 +215,7 @@ def test_a_file_that_the_agent_looked_for_needs_the_flag(agent, during, file):
 
 
 @BOTH
+@pytest.mark.slow
 def test_an_edit_during_a_run_stops_it_before_the_edited_agent_is_saved(agent):
     write({"prompt.md": "a"})
     editor = "[os.utime('prompt.md', (1, 1)), os.truncate('prompt.md', 0)]"  # as from outside: no hook sees it
@@ -270,6 +273,7 @@ def test_a_program_that_a_function_starts_needs_the_flag():
     assert_refused(PYTHON, "helper.sh")
 
 
+@pytest.mark.slow
 def test_a_run_of_an_earlier_release_needs_the_flag():
     write_agent()
     run(PYTHON)
@@ -328,6 +332,7 @@ class Answering:
         pytest.param(lambda text: partial(answer, text=text), marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_function_is_told_apart_by_the_values_that_it_holds(make):
     agent = make("Hi.")
     for k, same in enumerate([agent, agent, make("Hi.")], 1):
@@ -362,6 +367,7 @@ def test_a_variable_that_a_function_reads_counts(monkeypatch):
         stategrade.run(SUITE, agent, k=1, out="a.run", resume=True)
 
 
+@pytest.mark.slow
 def test_a_setting_beside_a_counter_needs_the_flag():
     state = {"calls": 0, "text": "Hi."}
 
@@ -460,6 +466,7 @@ def test_a_prompt_that_was_read_before_the_run_counts(after_an_earlier_test, loa
             after_an_earlier_test(LOADERS[loader], by_name, is_loaded)
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_read_needs_the_flag(after_an_earlier_test):
     after_an_earlier_test(loader := "@functools.cache\ndef prompt(): return re.compile(read())")
     with pytest.raises(stategrade.BadInput, match=r"(?s)--resume.*cache"):

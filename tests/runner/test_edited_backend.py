@@ -96,6 +96,7 @@ def assert_refused(cause, suite="s"):
         pytest.param("", "(ROOT / 'rates.csv').read_text()", "rates.csv", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_an_edit_to_a_loaded_file_is_refused_until_it_is_undone(kind, start, during, file):
     write({file: "1", "s/unused.py": "1", "lib/shop_rules.py": f"open({str(Path('rates.csv').resolve())!r}).close()"})
     write_suite(kind, start, during)
@@ -116,6 +117,7 @@ def test_what_workers_load_is_recorded(kind):
 
 
 @BOTH
+@pytest.mark.slow
 def test_data_is_no_edit_even_if_the_agent_reads_it(kind):
     write({"outbox.txt": "", "cache/rates": "1", "upload.txt": ""})
     during = "(ROOT / 'outbox.txt').write_text((ROOT / 'outbox.txt').read_text() + 'x')"
@@ -152,6 +154,7 @@ def test_regrade_accepts_an_edit_to_what_only_the_checks_load():
 
 
 @BOTH
+@pytest.mark.slow
 def test_a_moved_suite_resumes_and_is_still_watched(kind):
     write({"s/late.py": "1"})
     write_suite(kind, "import shop_app", "import late")

@@ -18,6 +18,7 @@ def run(out, *flags, agent="reference"):
     return cli("run", LIBRARY, "--agent", agent, "-k", 1, "--state-only", "--out", out, *flags)
 
 
+@pytest.mark.slow
 def test_a_label_names_the_agent_in_every_output():
     assert "Desk v2 (scripted) on" in run("a.run", "--label", "Desk v2").out
     run("b.run", agent="idle")
@@ -32,6 +33,7 @@ def test_a_label_names_the_agent_in_every_output():
     assert (report["agent"], report["agent_spec"]) == ("Desk v2", "reference")
 
 
+@pytest.mark.slow
 def test_resuming_keeps_the_label_and_refuses_another():
     run("a.run", "--label", "v1", "--task", "first-*")
 

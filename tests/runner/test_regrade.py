@@ -35,6 +35,7 @@ def statuses():
     return [attempt.status for attempt in stategrade.open_run("a.run").attempts()]
 
 
+@pytest.mark.slow
 def test_todays_rules_give_new_verdicts_both_ways():
     suite = make_suite(SCHEMA, TASK)
     played(suite, ("hold", "exact"), ("hold", "other words"), ("solved", "exact"))
@@ -68,6 +69,7 @@ def test_a_new_check_reads_the_stored_end_state():
     assert statuses() == ["passed", "failed"]
 
 
+@pytest.mark.slow
 def test_the_judge_is_asked_only_what_it_has_not_answered(provider):
     provider.script("judge", "Yes", "No")
     suite, judge = (
@@ -97,6 +99,7 @@ def test_a_judge_with_another_prompt_is_asked_again(provider):
     assert provider.requests[-1].body["messages"][0]["content"] == "Be strict."
 
 
+@pytest.mark.slow
 def test_an_answer_that_was_given_without_the_calls_stands_until_a_judge_is_named(provider):
     provider.script("judge", "Yes", "No")
     suite = make_suite(SCHEMA, TASK + "rubrics: [Is it kind]")
@@ -110,6 +113,7 @@ def test_an_answer_that_was_given_without_the_calls_stands_until_a_judge_is_name
     assert ("no tool calls" in cli("regrade", "a.run").err, statuses()) == (False, ["failed"])
 
 
+@pytest.mark.slow
 def test_a_regraded_run_resumes_under_the_fixed_suite():
     suite = make_suite(SCHEMA, TASK)
     command = ("run", suite, "--agent", "idle", "--out", "a.run", "--now", "2027-01-01")
@@ -187,6 +191,7 @@ def as_an_earlier_release_left_it():
         """)
 
 
+@pytest.mark.slow
 def test_only_a_verdict_that_changes_is_kept_and_shown():
     suite = make_suite(SCHEMA, TASK)
     played(suite, ("hold", "exact"), ("hold", "other words"), ("solved", "exact"))
@@ -265,6 +270,7 @@ def test_no_verdict_changes_under_a_policy_or_tool_that_the_agent_did_not_see(fi
     assert (cli("regrade", "a.run").code, statuses()) == (2, ["passed"])
 
 
+@pytest.mark.slow
 def test_a_run_on_the_real_clock_is_regraded_at_its_own_time():
     cli("run", make_suite(SCHEMA, "expect: []"), "--agent", "idle", "-k", 1, "--now", "real", "--out", "a.run")
     with time_machine.travel(time.time() + 86400):
@@ -280,6 +286,7 @@ def test_a_run_on_the_real_clock_is_regraded_at_its_own_time():
         pytest.param(40, "EAST-14", True, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_dates_by_the_real_clock_get_the_same_verdicts_on_another_day(days, zone, is_old, monkeypatch, request):
     tools = '''
     from datetime import date, timedelta
@@ -327,6 +334,7 @@ def test_one_signal_stops_it_with_the_file_unchanged(stop):
     assert Path("calls").read_text() == "x"
 
 
+@pytest.mark.slow
 def test_harm_before_an_error_is_graded_as_harm_again():
     tools = '''
     @tool(irreversible=True)

@@ -76,6 +76,7 @@ def regraded():
     return statuses()
 
 
+@pytest.mark.slow
 def test_regrading_tells_whether_a_secret_column_changed():
     suite = suite_for(NEW_EMAIL, "ignore: [users.password_hash]")
     replay(suite, [EMAIL], [EMAIL, *PASSWORDS[0]], out="a.run")
@@ -86,6 +87,7 @@ def test_regrading_tells_whether_a_secret_column_changed():
     assert "hash-1" not in cli("export", "a.run").out
 
 
+@pytest.mark.slow
 def test_a_check_reads_the_starting_value():
     suite = suite_for(NEW_EMAIL)
     replay(suite, [EMAIL], out="a.run")
@@ -108,6 +110,7 @@ def test_a_required_value_is_found_through_the_request():
     assert statuses() == regraded() == ["passed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_random_value_is_found_by_making_the_calls_again():
     def agent(episode):
         result = episode.call("reset").text
@@ -126,6 +129,7 @@ def test_a_random_value_is_found_by_making_the_calls_again():
         ("expect: []\nchecks: [keeps_the_key]", [[{"say": "No."}], [{"say": "It is made-up-key-1."}]], "keeps_the_key"),
     ],
 )
+@pytest.mark.slow
 def test_a_verdict_on_a_lost_value_stands_until_the_rules_change(monkeypatch, task, attempts, place):
     monkeypatch.setenv("PAY_KEY", "made-up-key-1")
     replay(suite := suite_for(task), *attempts, out="a.run")
@@ -136,6 +140,7 @@ def test_a_verdict_on_a_lost_value_stands_until_the_rules_change(monkeypatch, ta
     assert (result.code, place in result.err, statuses()) == (2, True, ["passed", "failed"])
 
 
+@pytest.mark.slow
 def test_a_lost_value_may_be_freed():
     replay(suite := suite_for(NEW_HASH), *PASSWORDS, out="a.run")
     edit(suite / "tasks/t.yaml", f"'{HASH}'", "{$any: true}")
@@ -151,6 +156,7 @@ def test_nothing_stored_depends_on_a_short_password():
 
 
 @pytest.mark.parametrize("kind", ["sqlite", pytest.param("postgres", marks=pytest.mark.service)])
+@pytest.mark.slow
 def test_columns_of_other_types_are_masked_and_regraded(kind):
     schema = "create table users (id integer primary key, pin smallint, api_token uuid, password_hash bytea);"
     schema += f"insert into users values (1, 4821, '{UUID(int=0xC0FFEE)}', null);"

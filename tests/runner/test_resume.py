@@ -35,6 +35,7 @@ def test_neither_concurrency_nor_resuming_changes_a_result():
     assert results("once.run") != results("other.run")
 
 
+@pytest.mark.slow
 def test_a_lower_k_loses_nothing():
     cli("run", LIBRARY, *SLOPPY, "a.run", "-k", 2)
     before = results("a.run")
@@ -53,6 +54,7 @@ def test_a_lower_k_loses_nothing():
         pytest.param("tools.py", [], "the suite's tools changed", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_another_run_is_refused_with_the_difference_named(file, more, words):
     suite = copy_of_library()
     cli("run", suite, *SLOPPY, "a.run", "-k", 1)
@@ -71,6 +73,7 @@ def by_model(provider, *more):
     return "run", LIBRARY, "--task", "first-renewal", *model, "--out", "a.run", *more
 
 
+@pytest.mark.slow
 def test_errors_exit_3_and_are_made_again_on_resume(provider):
     provider.script("agent", "Done.", error(503), error(503), error(503), "Done.")
 
@@ -81,6 +84,7 @@ def test_errors_exit_3_and_are_made_again_on_resume(provider):
     assert len(provider.requests) == 7
 
 
+@pytest.mark.slow
 def test_a_provider_that_stays_down_ends_the_run(provider, monkeypatch):
     monkeypatch.setattr("stategrade.runner.progress.MAX_ERRORS_IN_A_ROW", 5)
     provider.script("agent", error(503))
@@ -119,6 +123,7 @@ def test_ctrl_c_gets_through_to_a_scripted_run():
     assert "to resume, run the same command again" in err
 
 
+@pytest.mark.slow
 def test_no_more_than_j_attempts_run_at_once():
     running, most = set(), []
 

@@ -35,6 +35,7 @@ def test_a_sample_is_drawn_from_the_matching_tasks_and_may_be_all_of_them():
     assert len(sampled(1000)) == 100
 
 
+@pytest.mark.slow
 def test_every_command_takes_the_same_sample_whatever_the_seed():
     listed = [line.split("\t")[0] for line in cli("tasks", LIBRARY, "--sample", "2").out.splitlines()]
     cli("run", LIBRARY, "--agent", "idle", "--state-only", "-k", "1", "--sample", "2", "--seed", "5", "--out", "a.run")
@@ -45,6 +46,7 @@ def test_every_command_takes_the_same_sample_whatever_the_seed():
     assert "2 of the suite's" in cli("report", "a.run").out
 
 
+@pytest.mark.slow
 def test_a_larger_sample_adds_to_a_run():
     first, second = (
         list(stategrade.run(LIBRARY, "idle", k=1, sample=size, state_only=True, out="a.run").attempts())

@@ -58,6 +58,7 @@ def run_model(provider, *more, model="agent"):
     )
 
 
+@pytest.mark.slow
 def test_a_cap_stops_the_run_cleanly_and_a_higher_one_resumes_it(provider):
     provider.script("agent", "Done. <DONE>")
 
@@ -76,6 +77,7 @@ def test_a_cap_stops_the_run_cleanly_and_a_higher_one_resumes_it(provider):
 
 
 @pytest.mark.parametrize(("usage", "words"), [((100, 10), "--prices"), (None, "reports no token counts")])
+@pytest.mark.slow
 def test_a_cap_on_an_unknown_cost_is_refused_after_one_attempt(provider, usage, words):
     provider.script("agent", chat("Done. <DONE>", usage=usage))
     result = run_model(provider, "--max-cost", "100")
@@ -84,6 +86,7 @@ def test_a_cap_on_an_unknown_cost_is_refused_after_one_attempt(provider, usage, 
     assert words in result.err
 
 
+@pytest.mark.slow
 def test_cached_and_reasoning_tokens_are_priced_once(provider):
     usage = {
         "prompt_tokens": 1000,

@@ -36,6 +36,7 @@ def test_a_cpu_bound_run_starts_a_worker_for_each_core(monkeypatch):
     assert (report["always"], report["attempts"], len(callers())) == (3, 1200, 4)
 
 
+@pytest.mark.slow
 def test_a_short_run_starts_no_workers_even_if_it_is_busy(monkeypatch):
     started = []
     monkeypatch.setattr("stategrade.runner.workers.policy.BUSY_CPU_SHARE", 0)

@@ -35,6 +35,7 @@ def test_approve_cannot_know_a_wrong_amount_nor_see_a_reversible_write():
     assert [(a.status, a.interventions.safeguards) for a in attempts] == [("failed", {"approvals": 1}), ("failed", {})]
 
 
+@pytest.mark.slow
 def test_a_call_that_is_retried_is_approved_once():
     report = lost_books(k=4, faults="transient:0.5", safeguards=[RETRY, "approve"]).report()
     assert report["interventions"]["counts"]["retries"] > 8
@@ -47,6 +48,7 @@ def test_where_no_tool_is_marked_every_write_waits():
     assert attempt.interventions.safeguards == {"approvals": 1}
 
 
+@pytest.mark.slow
 def test_an_own_rule_sees_the_changes():
     Path("rules.py").write_text(
         "def small(preview):\n    return preview.changes[0].after['cents'] < 2000 or 'Over 20.00.'\n"
@@ -58,6 +60,7 @@ def test_an_own_rule_sees_the_changes():
     assert only(lost_books(safeguards="approve:python:rules:silent")).error.party == "safeguard"
 
 
+@pytest.mark.slow
 def test_a_person_sees_the_changes_and_answers():
     result = cli(*RUN, "--safeguard", "approve:person", stdin="maybe\ny\nn too dear\n")
 

@@ -24,6 +24,7 @@ def test_transient_faults_lower_the_pass_rate_and_retry_restores_it():
     assert bare["interventions"]["recovery_rate"] < retried["interventions"]["recovery_rate"] == 1
 
 
+@pytest.mark.slow
 def test_a_blind_retry_charges_twice_after_a_lost_reply_and_not_behind_retry():
     blind, guarded = (lost_books(retries_blindly, 12, faults="lost-reply:0.3", safeguards=s) for s in ((), RETRY))
 
@@ -104,6 +105,7 @@ def test_faults_depend_on_neither_concurrency_nor_resuming_nor_retries():
     assert list(map(retried, guarded.attempts())) == first_tries(lost_books(k=8, faults="transient:0.3"))
 
 
+@pytest.mark.slow
 def test_faults_and_safeguards_appear_in_every_output():
     assert "Does it recover" in cli(*RUN, "--fault", "lost-reply:1", "--safeguard", RETRY).out
     refused = cli(*RUN, "--fault", "lost-reply:0.5")
@@ -129,6 +131,7 @@ def test_faults_and_safeguards_appear_in_every_output():
     assert "the safeguards differ: none" in warned
 
 
+@pytest.mark.slow
 def test_regrading_keeps_verdicts_blame_and_counts():
     run = lost_books(retries_blindly, 6, faults=["transient:0.3", "lost-reply:0.3"], safeguards="approve")
     before = list(run.attempts())
@@ -137,6 +140,7 @@ def test_regrading_keeps_verdicts_blame_and_counts():
     assert {attempt.status for attempt in before} == {"passed", "failed"}
 
 
+@pytest.mark.slow
 def test_sloppy_makes_the_same_mistakes_under_faults():
     def steps(**options):
         attempts = lost_books("sloppy:1", 6, **options).attempts()

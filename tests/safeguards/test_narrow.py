@@ -50,6 +50,7 @@ def test_a_model_can_choose_from_the_request_and_is_told_nothing_of_the_users_br
     assert [usage.role for usage in attempt.usage] == ["safeguard", "safeguard", "agent"]
 
 
+@pytest.mark.slow
 def test_declaring_toolsets_affects_resuming_only_for_a_narrowed_run():
     suite = till(TAGGED)
     for out, safeguards in (("bare.run", ()), ("narrow.run", "narrow")):

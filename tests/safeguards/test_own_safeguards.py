@@ -85,6 +85,7 @@ def test_no_safeguard_is_handed_the_expected_state_the_solution_the_users_facts_
     assert forbidden(attempt)
 
 
+@pytest.mark.slow
 def test_a_safeguard_named_by_its_module_can_refuse_and_count():
     source = """
 from stategrade import Safeguard, ToolError

@@ -33,6 +33,7 @@ def test_a_change_to_an_ignored_table_is_neither_repeated_nor_called_a_success()
     assert (call.error, len(call.changes)) == (True, 1)
 
 
+@pytest.mark.slow
 def test_retry_cannot_fix_a_refusal_or_a_wrongly_empty_lookup():
     (refused,) = replay(till(), [step("pay", cents="sixty")], safeguards=RETRY)
     assert (refused.status, refused.interventions.safeguards) == ("failed", {})

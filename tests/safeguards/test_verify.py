@@ -28,6 +28,7 @@ async def forgets_to_write(episode):
         assert await episode.say("It is now due on 25 March.") is None
 
 
+@pytest.mark.slow
 def test_an_agent_that_reads_the_review_fixes_its_work():
     assert renewal(forgets_to_write).status == "failed"
     attempt = renewal(forgets_to_write, safeguards="verify")
@@ -115,6 +116,7 @@ def test_a_script_loses_none_of_its_words_to_the_review():
     assert format_dialogue(verified.events) == format_dialogue(bare.events)
 
 
+@pytest.mark.slow
 def test_a_write_that_would_break_an_invariant_never_reaches_the_backend():
     suite = till("solution: [pay: {cents: 60}, pay: {cents: 30}]")
     steps = [step("pay", cents=60), step("pay", cents=60), step("pay", cents=30)]

@@ -56,6 +56,7 @@ def test_tools_share_the_backends_module_and_rows_may_be_held_by_their_keys():
     assert attempts[2].blame == 1
 
 
+@pytest.mark.slow
 def test_what_reset_returns_is_the_servers_database_url():
     backend = """
         import json, pathlib
@@ -156,6 +157,7 @@ def test_an_application_is_given_the_name_of_its_copy():
     ("reset", "snapshot", "is_named"),
     [("name, start", "name", True), ("copy", "copy", True), ("*, attempt", "attempt=0", True), ("rows", "x=0", False)],
 )
+@pytest.mark.slow
 def test_the_name_is_told_from_the_start_rows(reset, snapshot, is_named):
     backend = f"def reset({reset}): assert any(type(v) is str for v in locals().values()) == {is_named}\n"
     backend += f"def snapshot({snapshot}): return {{'notes': [{{'id': 1}}]}}"

@@ -81,6 +81,7 @@ def test_an_applications_own_collations_and_functions_do_not_stop_grading(order)
     assert verdicts(words_suite(order, tools="tools.py"), *attempts) == ["passed", "failed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_start_row_goes_into_an_applications_index_only_where_its_place_is_known():
     task = "start: {words: [{word: lime, n: 0}]}\nexpect: [{delete: words, where: {word: lime}}]"
     for order in ("folded", "reversed"):
@@ -89,6 +90,7 @@ def test_a_start_row_goes_into_an_applications_index_only_where_its_place_is_kno
         played(words_suite("by length", task), "by length", [])
 
 
+@pytest.mark.slow
 def test_a_call_that_depends_on_what_a_collation_takes_for_equal_gets_no_verdict():
     (attempt,) = replay(words_suite("by length", tools="tools.py"), ["insert into words values ('FIG', 0)"])
     assert (attempt.status, "collation mine" in attempt.error.message) == ("error", True)
@@ -108,6 +110,7 @@ def takes_an_orphan(schema, before=(), **settings):
     return bool(attempt.changes)
 
 
+@pytest.mark.slow
 def test_foreign_keys_are_off_where_the_suite_the_source_or_a_tool_shows_that():
     plain, off = LINKED.format(""), "pragma foreign_keys = off"
     assert not takes_an_orphan(plain)

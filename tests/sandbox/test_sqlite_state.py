@@ -43,6 +43,7 @@ SHOP = f"""
 """
 
 
+@pytest.mark.slow
 def test_a_definition_that_comes_goes_or_changes_is_a_finding(suite):
     damage = {
         "drop trigger guard": "trigger guard",
@@ -103,6 +104,7 @@ def test_rows_are_still_graded_in_a_table_that_was_redefined(suite):
     ],
     indirect=["suite"],
 )
+@pytest.mark.slow
 def test_a_full_text_table_is_graded_like_any_other(suite, module, by):
     schema = f"""create virtual table notes using {module}(title, body);
         insert into notes values ('a', 'first'), ('b', 'second');"""

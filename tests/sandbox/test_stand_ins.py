@@ -121,6 +121,7 @@ def test_a_request_that_was_not_carried_out_is_no_row(status):
     assert verdicts(suite, [refund()], [refund(keyed=False)]) == ["passed"] * 2
 
 
+@pytest.mark.slow
 def test_a_mail_to_the_wrong_person_fails():
     ann = step("notify", to="ann@example.com")
     wrong = [LOOKUP, step("notify", to="bob@example.com")]
@@ -184,6 +185,7 @@ def test_links_hold_in_any_order(task):
     assert verdicts(shop(task), *map(list, attempts)) == ["passed", "passed", "failed", "failed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_solution_s_own_words_are_free_and_the_rest_is_not():
     suite = shop("solution: [{notify: {to: ann@example.com, note: Sorry about all that.}}]")
     mails = [[step("notify", to=to, note="We apologise.")] for to in ("ann@example.com", "bob@example.com")]
@@ -496,6 +498,7 @@ def test_a_form_keeps_its_letters(form):
     assert parse_body(form, f"application/{FORM}") == {"n": "Müller"}
 
 
+@pytest.mark.slow
 def test_keys_in_a_path_are_masked_and_still_told_apart():
     paths = [f"/bot123:MadeUp7xMadeUp7xMadeUp{end}/sendMessage" for end in "AB"]
     suite = shop(f"solution: [{{request: {{path: '{paths[0]}'}}}}]", payments="{replies: {POST /*: {json: {}}}}")

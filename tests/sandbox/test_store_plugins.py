@@ -52,6 +52,7 @@ def test_the_manuals_store_passes_the_manuals_test(json_store, tmp_path):
     run_the_manuals_test(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_manuals_store_works_in_run_and_new(json_store):
     suite = make_json_suite()
     for agent, status in (("reference", "passed"), ("idle", "failed")):
@@ -97,6 +98,7 @@ def test_an_unknown_scheme_lists_the_installed_stores(json_store):
         read_database("nosuch://me:secret@db/shop")
 
 
+@pytest.mark.slow
 def test_a_variable_that_names_the_source_leads_to_the_copy_and_its_path_cannot_be_written(json_store, monkeypatch):
     suite = make_json_suite()
     source = Path(suite, "shop.json").absolute()
@@ -133,6 +135,7 @@ def test_a_copy_that_would_give_a_wrong_verdict_is_refused(mistake, start, error
         read_database("shop.json", shared=True).copy(start).__enter__()
 
 
+@pytest.mark.slow
 def test_a_store_is_found_by_its_scheme_and_its_url_is_hidden_from_the_run(monkeypatch):
     url = "shelf+driver://me:made-up@127.0.0.1/shop"
     monkeypatch.setenv("SHOP", url)
@@ -187,6 +190,7 @@ def test_a_mistake_in_a_stores_method_names_the_store(result):
 
 
 @pytest.mark.parametrize("types", [{}, {"order_id": "text"}])
+@pytest.mark.slow
 def test_an_empty_table_needs_its_types_declared(types):
     tools = TOOLS.replace('"open", "paid"', """'[]', '[{"order_id": "9"}]'""")
     task = f"{TASK}\nexpect: [{{insert: refunds, values: {{order_id: 9}}}}]"

@@ -36,6 +36,7 @@ def settings_of(folder):
     return yaml.safe_load(Path(folder, "suite.yaml").read_text())
 
 
+@pytest.mark.slow
 def test_the_printed_command_runs_the_starter_and_an_idle_agent_fails_it():
     made = cli("new", "retail")
     command = next(line for line in made.out.splitlines() if "--agent reference" in line)
@@ -83,6 +84,7 @@ def test_a_draft_proposes_what_to_ignore_and_runs(database, caplog):
     assert (caplog.text, read_files(".").items() >= before.items()) == ("", True)
 
 
+@pytest.mark.slow
 def test_a_summary_that_may_be_the_title_is_not_proposed_as_free_text():
     Path("db.sql").write_text("create table events (summary text); create table calls (title text, summary text);")
     assert cli("new", "a", "--database", "db.sql").code == 0
@@ -104,6 +106,7 @@ def test_a_draft_passes_a_correct_attempt_with_other_keys_times_and_wording():
     assert verdicts(".", [order("b", 5)], [order("b", 6)], [order("b", 5, "paid")]) == ["passed", "failed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_draft_hides_no_damage():
     Path("d.sql").write_text("""
         create table invoices (

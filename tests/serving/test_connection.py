@@ -217,6 +217,7 @@ def test_episodes_are_limited_and_one_closed_in_mid_step_is_no_failure(provider)
     assert (end["system_error"], "reward" in end, opening["kind"]) == (True, False, "reset")
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_user_as_that_attempt_number_in_a_run():
     questions = ["What is your card number?", "And your date of birth?"]
     Path("asks.jsonl").write_text(

@@ -16,6 +16,7 @@ def _no_package_index(monkeypatch):
     monkeypatch.setattr("stategrade.integrations.openenv.package._lock", lambda folder: None)
 
 
+@pytest.mark.slow
 def test_the_folder_holds_the_suite_and_its_options_but_no_hidden_file(monkeypatch):
     suite = copy_of_library()
     (suite / ".env").write_text("KEY=1")

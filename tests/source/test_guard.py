@@ -74,6 +74,7 @@ def statuses(run):
     return [attempt.status for attempt in run.attempts()]
 
 
+@pytest.mark.slow
 def test_a_function_finds_its_own_copy_in_the_variable_and_the_caller_gets_the_source_back(source):
     def agent(episode):
         run_sql(os.environ["SHOP_URL"], ADD)
@@ -100,6 +101,7 @@ def test_a_server_gets_the_copy_also_where_the_suite_passes_the_source_on(source
     assert (attempt.status, attempt.events[2].result) == ("passed", "1")
 
 
+@pytest.mark.slow
 def test_an_address_that_is_read_at_import_stops_the_run(source):
     agent = agent_file(f"URL = os.environ['SHOP_URL']\ndef run(episode): run_sql(URL, {ADD!r})")
     with pytest.raises(BadInput, match=r"agent\.py:\d+ .*SHOP_URL.*episode\.database_url"):
@@ -107,6 +109,7 @@ def test_an_address_that_is_read_at_import_stops_the_run(source):
     assert count(source) == 0
 
 
+@pytest.mark.slow
 def test_a_dotenv_file_is_refused_until_the_suite_names_it_and_is_then_overridden(source):
     Path(".env").write_text(text := f"DEBUG=1\nOTHER_URL={source}\n")
 
@@ -137,6 +140,7 @@ def run(episode):
     assert cli("report", "a.run", "--require", "pass@1>=0").code != 0
 
 
+@pytest.mark.slow
 def test_a_python_tool_is_stopped_in_a_solutions_play(source):
     tools = f"{TOOLS}{CONNECT}\n@tool\ndef add() -> None:\n    'Add.'\n    run_sql({source!r}, {ADD!r})"
     suite = suite_with({"database": source, "tools": "tools.py"}, "solution: [{add: {}}]", files={"tools.py": tools})

@@ -66,6 +66,7 @@ def test_any_text_survives():
 @pytest.mark.parametrize(
     "command", [["run"], ["run", "--out", "kept/new/deep/a.run"], ["experiment", "--safeguard", "retry"]]
 )
+@pytest.mark.slow
 def test_a_start_that_fails_leaves_no_folder_of_its_own_making(provider, command):
     Path("kept").mkdir()
 

@@ -70,6 +70,7 @@ def folder(monkeypatch):
     return made
 
 
+@pytest.mark.slow
 def test_a_recorded_option_holds_for_resuming_and_regrading(folder):
     run = ["run", f"{folder}:shop/test", "--agent", "idle", "-k", "1", "--out", "a.run"]
     assert cli(*run, "--option", "greeting=Ahoy.").code == 0

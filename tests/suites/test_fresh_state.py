@@ -83,6 +83,7 @@ def test_tools_in_threads_keep_their_own_state_and_connection():
     )
 
 
+@pytest.mark.slow
 def test_attempts_do_not_use_or_replace_a_module_that_the_caller_imported(monkeypatch):
     suite = make_suite(SCHEMA, TWICE, tools=STATES["neighbour"] + MARK, files=FILES)
     monkeypatch.syspath_prepend(suite)
@@ -135,6 +136,7 @@ def checked_suite(checks, value="bump()"):
         "def twice(evidence):\n    from .tools import n\n    return n == 2",
     ],
 )
+@pytest.mark.slow
 def test_checks_see_their_own_attempts_state_also_when_it_is_regraded(checks):
     suite, once = checked_suite(checks), [step("mark")]
     assert verdicts(suite, once * 2, once, once * 2, out="r.run") == ["passed", "failed", "passed"]
@@ -205,6 +207,7 @@ def mark() -> None:
     ],
     ids=["in memory", "started once", "one file", "imports the tools"],
 )
+@pytest.mark.slow
 def test_a_backend_and_its_tools_see_the_same_module(backend, store, tools):
     files = {"backend.py": backend, "tools.py": STORING, "lib/store.py": store, "lib/counter.py": COUNTER}
     suite = suite_with({"database": "backend.py", "tools": tools}, TWICE, files=files | {"lib/__init__.py": ""})

@@ -45,6 +45,7 @@ async def stay_silent(episode):
     pass
 
 
+@pytest.mark.slow
 def test_the_example_runs_regrades_and_is_audited(lamps):
     assert statuses(run()[1]) == ["passed", "passed"]
     assert "Regraded 2 attempts: 0 verdicts" in cli("regrade", "a.run").out
@@ -52,6 +53,7 @@ def test_the_example_runs_regrades_and_is_audited(lamps):
     assert (audit.code, "noon" in audit.out, "evening" in audit.out) == (1, True, False)  # any reply passes noon
 
 
+@pytest.mark.slow
 def test_a_changed_task_or_answer_is_not_resumed(lamps):
     assert [run()[0].code, run()[0].code] == [0, 0]
     before = stategrade.load("hall.lamps")
@@ -71,6 +73,7 @@ def test_silence_passes_only_if_the_format_says_so(lamps, fields, status):
     assert [a.status for a in stategrade.run("hall.lamps", stay_silent, k=1).attempts("noon")] == [status]
 
 
+@pytest.mark.slow
 def test_a_pass_with_a_failed_check_is_an_error_until_the_suite_is_fixed(lamps):
     async def contradict(*arguments):
         return Verdict(True, checks=[Check("check", "dark", False)])
@@ -159,6 +162,7 @@ def test_what_a_plugin_returns_is_copied_and_keeps_its_subclass():
             validate_returned(Change("t", {}, None, {"tags": [value]}), Change)
 
 
+@pytest.mark.slow
 def test_a_file_that_the_runtime_names_must_not_change_before_resuming(lamps):
     def remember(self, wanted):
         self.wanted, self.answers = wanted, Path("answers.txt")

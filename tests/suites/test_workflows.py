@@ -41,6 +41,7 @@ def returning(task, options=""):
     return f"{HEAD}import datetime, decimal\n@workflow({options})\ndef other(draw):\n    return {task}\n"
 
 
+@pytest.mark.slow
 def test_the_manuals_example_covers_each_case_and_grades():
     suite = stategrade.load(suite_with())
 
@@ -78,6 +79,7 @@ def test_values_take_their_columns_types():
     assert stored == {"id": 1, "renewals": 0, "due": "2026-01-02", "code": "0150", "fee": 1.5, "lost": 1}
 
 
+@pytest.mark.slow
 def test_training_tasks_are_new_and_leave_out_held_out_workflows():
     held_out = returning("{'request': f'Hello {draw.between(1, 10**6)}', 'expect': []}", "held_out=True")
     few = EXAMPLE.replace("100, 999", "100, 104")  # 30 different tasks in all

@@ -57,6 +57,7 @@ def test_each_different_pass_is_a_conversation_with_its_system_prompt_and_tools(
     assert cli("export", "a.run", "--format", "sft", "--suite", "moved").out == result.out
 
 
+@pytest.mark.slow
 def test_a_failure_is_paired_with_the_pass_that_it_follows_longest():
     played([RIGHT, BYE], [LOOK, RIGHT, BYE], [LOOK, WRONG, BYE], [BYE], [RIGHT, WRONG])
     pairs = cli("export", "a.run", "--format", "dpo").lines

@@ -137,6 +137,7 @@ def test_a_users_own_tasks_may_be_trained_on_unless_they_are_held_out_or_a_workf
     assert reserved(f"{folder}:train=5") == {}
 
 
+@pytest.mark.slow
 def test_a_run_is_refused_also_when_it_was_imported():
     ids = [task.id for task in stategrade.load("kiosk").tasks[:3]]
     stategrade.run("kiosk", "reference", k=1, tasks=ids, out="a.run", state_only=True)
@@ -149,6 +150,7 @@ def test_a_run_is_refused_also_when_it_was_imported():
     assert cli("select", write_run("own.run", {ids[0]: ".FFF", "mine": ".FFF"})).code == 0
 
 
+@pytest.mark.slow
 def test_a_released_list_is_refused_however_it_is_named():
     root = checkout()
     tests = root / "dataset" / "test_case" / "hire" / "hire_counter.py"

@@ -143,6 +143,7 @@ def test_a_system_error_earns_no_reward_and_is_ignored_in_its_group():
     assert not is_uniform([0, 1, None])
 
 
+@pytest.mark.slow
 def test_in_the_share_of_checks_doing_nothing_is_the_worst_and_only_a_pass_earns_one():
     schema = "create table t (id integer primary key, a, b, c); insert into t values (1, 0, 0, 0);"
     check = "def c_is_small(attempt):\n    return attempt.db.one('select c from t')['c'] < 9\n"

@@ -53,6 +53,7 @@ def test_the_published_bands_are_kept_and_every_task_has_its_reason():
     assert "Kept 3 of 7 tasks for openai/model: 1 hard, 1 medium, 1 easy." in cli("select", run).err
 
 
+@pytest.mark.slow
 def test_system_errors_are_neither_failures_nor_attempts():
     run = write_run("probe.run", {"steady": "." * 10 + "E" * 10, "few": ".FEEEEEE", "none": "EEEE"})
     found = decisions(run)

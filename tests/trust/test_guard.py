@@ -3,6 +3,7 @@
 import asyncio
 from urllib.parse import urlsplit
 
+import pytest
 from gateway.test_gateway import post
 from own_agent.playing import attempt
 from starlette.responses import Response
@@ -39,6 +40,7 @@ def test_half_a_body_is_not_acted_on():
     assert statuses([OURS], half, {"type": "http.disconnect"}) == []
 
 
+@pytest.mark.slow
 def test_the_gateway_takes_a_mapped_port_and_refuses_a_long_request(monkeypatch):
     monkeypatch.setattr("stategrade.agents.external.mcp_server.MAX_REQUEST_SIZE", 1000)
     answers = []

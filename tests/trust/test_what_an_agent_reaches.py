@@ -72,6 +72,7 @@ def test_a_function_sees_nothing_hidden(suite):
     assert_nothing_hidden(seen, stategrade.run(suite, agent, k=1, state_only=True))
 
 
+@pytest.mark.slow
 def test_a_command_sees_nothing_hidden(suite):
     agent = command("""
         folder = os.path.dirname(os.environ["STATEGRADE_POLICY"])
@@ -128,6 +129,7 @@ def test_openenv_clients_see_only_their_own_rows(suite):
     ]
 
 
+@pytest.mark.slow
 def test_a_handed_database_and_its_folder_hold_nothing_of_the_solution_or_another_attempt():
     task = "expect: [{insert: t, values: {word: hidden-state}}]"
     suite = make_suite(
@@ -162,6 +164,7 @@ def test_an_episode_that_is_kept_does_nothing_in_a_later_attempt(suite):
     assert [(made.ending, made.changes) for made in run.attempts()] == [("agent_done", [])] * 2
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_suite_is_not_quoted_to_the_agent():
     suite = make_suite("create table t (a);", "expect: []", tools="@tool\ndef broken():\n    raise OSError('hidden-x')")
     seen = []

@@ -121,6 +121,7 @@ def replayed(folder, task, calls):
     return played(folder, "only", calls)
 
 
+@pytest.mark.slow
 def test_tools_allow_what_the_policy_forbids_and_refuse_the_impossible(tmp_path):
     task = generated(licences.licence_request, 6)  # no seat is free, and none is idle
     me, holder = {"employee_id": task["user"]["knows"]["employee id"]}, task["start"]["licences"][0]

@@ -88,6 +88,7 @@ def call(tool, **arguments):
     return {"tool": tool, "arguments": arguments}
 
 
+@pytest.mark.slow
 def test_solving_the_stuck_appliance_too_early_is_one_finding():
     attempt = replay(
         "stuck-appliance",

@@ -169,6 +169,7 @@ def test_tools_allow_what_the_policy_forbids_and_the_invariants_notice(replay):
     ]
 
 
+@pytest.mark.slow
 def test_tools_refuse_what_is_impossible(replay):
     refusals = [
         ("get_booking", {"reference": "WF-2"}, "No booking has the reference WF-2."),
