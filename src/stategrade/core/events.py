@@ -109,6 +109,11 @@ def list_calls(events: Iterable[Event]) -> list[Call]:
     return [event for event in events if isinstance(event, Call)]
 
 
+def locate_calls(events: Iterable[Event]) -> list[int]:
+    """Return each call's position among the events."""
+    return [position for position, event in enumerate(events) if isinstance(event, Call)]
+
+
 def list_messages(events: Iterable[Event]) -> list[Message]:
     return [event for event in events if isinstance(event, Message)]
 

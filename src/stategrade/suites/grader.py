@@ -9,7 +9,7 @@ from functools import cached_property
 from stategrade.core.attempt import Check, Finding, TimeSpan, Transcript, Verdict
 from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import Call, Event, list_calls, list_user_doubts
+from stategrade.core.events import Call, Event, list_calls, list_user_doubts, locate_calls
 from stategrade.core.protocols import Judge, Sandbox
 from stategrade.core.task import Task
 from stategrade.grading.diagnosis import find_blamed_calls, guess_late_cause
@@ -108,7 +108,7 @@ class AttemptGrader:
     def _add_blame_and_severity(self, verdict: Verdict) -> Verdict:
         """Give a verdict the task's severity, and blame a call that broke a rule unless an earlier one is blamed."""
         events, blamed = self.transcript.events, {check.event for check in self._broken_rules}
-        positions = (at for at, event in enumerate(events) if isinstance(event, Call))
+        positions = locate_calls(events)
         numbers = (number for number, at in enumerate(positions) if at in blamed or number == verdict.blame)
         return replace(verdict, blame=next(numbers, None), severity=self.rules.severity)
 

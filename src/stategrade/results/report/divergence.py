@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from stategrade.core.attempt import Attempt
-from stategrade.core.events import Call, Event, Message, Note
+from stategrade.core.events import Call, Event, Message, Note, locate_calls
 from stategrade.grading.mistakes import normalise_arguments
 
 # How likely a differing step is to explain the failure.
@@ -89,7 +89,7 @@ class PassingAttempts:
 
 def find_blamed_event(attempt: Attempt) -> int | None:
     """Return the position among the events of the call to blame, or else of the first reply that broke a rule."""
-    calls = [position for position, event in enumerate(attempt.events) if isinstance(event, Call)]
+    calls = locate_calls(attempt.events)
     blamed = [] if attempt.blame is None else calls[attempt.blame : attempt.blame + 1]
     broken = (check.event for check in attempt.checks if not check.passed and check.event is not None)
     steps = _list_step_indexes(attempt)
@@ -101,7 +101,7 @@ def _precedes_missing_write(divergence: Divergence, blamed: int) -> bool:
     pair = divergence.pairs[divergence.at]
     return (
         any(earlier.failed == blamed and earlier.same for earlier in divergence.pairs[: divergence.at])
-        and not isinstance(pair.failed is not None and divergence.failed.events[pair.failed], Call)
+        and pair.failed not in locate_calls(divergence.failed.events)
         and _rate_difference(pair, divergence.passed, divergence.failed) == _WRITE_WITH_FINDING
     )
 
@@ -109,7 +109,7 @@ def _precedes_missing_write(divergence: Divergence, blamed: int) -> bool:
 def _move_to_missing_call(divergence: Divergence) -> Divergence:
     """Mark the step of the failure's first mistake, if it has one: its own call, or the pass's call that it lacks."""
     passed, failed = divergence.passed, divergence.failed
-    calls = [position for position, event in enumerate(failed.events) if isinstance(event, Call)]
+    calls = locate_calls(failed.events)
     for mistake in failed.mistakes or ():
         for at, pair in enumerate(divergence.pairs):
             if mistake.call is not None:

@@ -11,7 +11,7 @@ from stategrade.core.attempt import Attempt, Check, Finding, Mistake
 from stategrade.core.changes import Row
 from stategrade.core.column_names import drop_bookkeeping_fields, drop_bookkeeping_findings
 from stategrade.core.conduct import format_times
-from stategrade.core.events import FORCED_ENDINGS, Call, list_calls
+from stategrade.core.events import FORCED_ENDINGS, Call, list_calls, locate_calls
 from stategrade.core.formatting import format_names, format_row, format_value
 from stategrade.grading.mistakes import find_mistakes
 from stategrade.grading.nested import find_differences, parse_document
@@ -154,7 +154,7 @@ def _describe_argument(mistake: Mistake, name: str) -> str:
 
 def label_blamed_events(attempt: Attempt) -> dict[int, str]:
     """Say what is wrong with each call or reply that is to blame, by its position among the events."""
-    calls = dict(enumerate(position for position, event in enumerate(attempt.events) if isinstance(event, Call)))
+    calls = dict(enumerate(locate_calls(attempt.events)))
     labels = {calls.get(attempt.blame, -1): "what it wrote is wrong at the end"} if attempt.blame is not None else {}
     for mistake in reversed(attempt.mistakes or ()):
         if mistake.call is not None:
